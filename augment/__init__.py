@@ -1,0 +1,1 @@
+"""Box-aware image augmentation."""

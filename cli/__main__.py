@@ -1,0 +1,6 @@
+"""`python -m detaug.cli`, as `torchrun -m` needs."""
+
+from detaug.cli.main import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,25 @@
+"""Arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+Recipe = Annotated[str, typer.Argument(metavar="CONFIG", help="A recipe's name or a YAML file.")]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[KEY=VALUE]...", help="Settings to change, such as train.epochs=20."),
+]
+Data = Annotated[
+    Path | None,
+    typer.Option("--data", help="A data set's folder, annotation JSON or data.yaml."),
+]
+Images = Annotated[
+    Path | None,
+    typer.Option("--images", help="Where the images are, when --data names only annotations."),
+]
+Plugins = Annotated[
+    list[Path] | None,
+    typer.Option("--plugin", help="A Python file with your own operations. Repeatable."),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]

@@ -1,0 +1,1 @@
+"""Recipes and policies, as YAML."""

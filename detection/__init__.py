@@ -1,0 +1,1 @@
+"""Read data, train detectors, and measure them."""

@@ -1,0 +1,1 @@
+"""Any supported folder becomes one in-memory index."""

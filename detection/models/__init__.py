@@ -1,0 +1,1 @@
+"""Batch in, losses or detections out."""
