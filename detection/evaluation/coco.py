@@ -1,0 +1,108 @@
+"""COCO's protocol, run by hotcoco or by pycocotools on a ground truth with fresh ids."""
+
+import io
+from contextlib import redirect_stdout
+from dataclasses import replace
+from typing import Any
+
+import hotcoco
+import numpy as np
+from numpy.typing import NDArray
+
+from detaug.detection.data.index import Split
+from detaug.detection.evaluation.detections import Detections
+from detaug.detection.evaluation.matching import box_areas, finite, image_ranks, select, xywh
+from detaug.detection.evaluation.scores import AREAS_PX, Scores, mean_of_known, summarise
+
+# COCO has no "difficult" flag, and a crowd region would excuse every detection inside it. An
+# object whose area is in no size range is ignored too, but is matched by ordinary IoU.
+_OUTSIDE_EVERY_SIZE = 1e11
+
+Columns = dict[str, NDArray[Any]]
+
+
+def coco_scores(split: Split, detections: Detections, limit: int, official: bool) -> Scores:
+    """Score up to `limit` detections of each class in each image."""
+    found = select(detections, finite(detections))
+    ranks = image_ranks(split) + 1
+    truth: Columns = {
+        "image_id": ranks[split.owners],
+        "category_id": split.labels + 1,
+        "bbox": xywh(split.boxes),
+        "area": np.where(split.difficult, _OUTSIDE_EVERY_SIZE, split.areas),
+        "iscrowd": split.crowd.astype(int),
+    }
+    results: Columns = {
+        "image_id": ranks[found.images],
+        "category_id": found.labels + 1,
+        "bbox": xywh(found.boxes),
+        "area": box_areas(found.boxes),
+        "score": found.scores,
+    }
+    images = [{"id": rank + 1, "width": 0, "height": 0} for rank in range(len(split))]
+    categories = [{"id": label + 1, "name": name} for label, name in enumerate(split.classes)]
+    limits = [min(1, limit), min(10, limit), limit]
+    with redirect_stdout(io.StringIO()):  # pycocotools prints its progress
+        evaluator = (_pycocotools if official else _hotcoco)(images, categories, truth, results)
+        evaluator.params.maxDets = limits
+        evaluator.evaluate()
+        evaluator.accumulate()
+    arrays = evaluator.eval
+    return _summarise(split, np.asarray(arrays["precision"]), np.asarray(arrays["recall"]), limit)
+
+
+def _summarise(
+    split: Split, precision: NDArray[np.float64], recall: NDArray[np.float64], limit: int
+) -> Scores:
+    """Average the arrays here, since pycocotools' own summary assumes a limit of 100.
+
+    `precision` is (IoUs, recalls, classes, sizes, limits), and `recall` lacks the second axis.
+    """
+    ap = precision[..., -1].mean(axis=1)
+    by_size = ap.mean(axis=0).T
+    scores = summarise("coco", split.classes, by_size[0], ap[..., 0], by_size[1:])
+    figures = {
+        "AP": scores.map,
+        "AP50": scores.map50,
+        "AP75": scores.by_iou["0.75"],
+        **{f"AP_{size}": value for size, value in scores.by_size.items()},
+        **{
+            name: mean_of_known(recall[:, :, 0, column])
+            for column, name in enumerate(["AR1", "AR10", "AR"])
+        },
+        **{
+            f"AR_{size}": mean_of_known(recall[:, :, column, -1])
+            for column, size in enumerate(AREAS_PX, start=1)
+        },
+    }
+    return replace(scores, coco=figures, max_detections=limit)
+
+
+def _hotcoco(images: list[Any], categories: list[Any], truth: Columns, results: Columns) -> Any:
+    objects = hotcoco.COCO.from_arrays(
+        images,
+        categories,
+        truth["image_id"],
+        truth["category_id"],
+        truth["bbox"],
+        area=truth["area"],
+        iscrowd=truth["iscrowd"],
+    )
+    rows = np.column_stack([results[key] for key in ("image_id", "bbox", "score", "category_id")])
+    return hotcoco.COCOeval(objects, objects.load_res(rows.astype(np.float64)), "bbox")
+
+
+def _pycocotools(images: list[Any], categories: list[Any], truth: Columns, results: Columns) -> Any:
+    from pycocotools.coco import COCO
+    from pycocotools.cocoeval import COCOeval
+
+    def index(columns: Columns) -> Any:
+        # Not `loadRes`, which fails on an empty list. Ids start at 1, as 0 means "unmatched".
+        rows = zip(*(column.tolist() for column in columns.values()), strict=True)
+        annotations = [dict(zip(columns, row, strict=True), id=n) for n, row in enumerate(rows, 1)]
+        dataset = COCO()
+        dataset.dataset = {"images": images, "categories": categories, "annotations": annotations}
+        dataset.createIndex()
+        return dataset
+
+    return COCOeval(index(truth), index(results), "bbox")
