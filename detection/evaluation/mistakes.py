@@ -1,0 +1,65 @@
+"""What a detector got right and wrong at one score threshold."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from detaug.detection.data.index import Split
+from detaug.detection.evaluation.detections import Detections
+from detaug.detection.evaluation.matching import match, select
+
+NOTHING = -1
+
+
+@dataclass(frozen=True, slots=True)
+class Outcomes:
+    """One row for each object that counts, and one for each false alarm."""
+
+    images: NDArray[np.int64]
+    truths: NDArray[np.int64]  # the object's class, or NOTHING for a false alarm
+    guesses: NDArray[np.int64]  # the detection's class, or NOTHING for a miss
+
+    def kinds(self) -> dict[str, NDArray[np.bool_]]:
+        missed, invented = self.guesses == NOTHING, self.truths == NOTHING
+        return {
+            "found": self.truths == self.guesses,
+            "missed": missed,
+            "wrong class": (self.truths != self.guesses) & ~missed & ~invented,
+            "false alarms": invented,
+        }
+
+    def confusion(self, labels: list[int]) -> NDArray[np.int64]:
+        """Count truths (rows) against guesses (columns), among `labels` and then NOTHING."""
+        places = {label: place for place, label in enumerate([*labels, NOTHING])}
+        pairs, counts = np.unique([self.truths, self.guesses], axis=1, return_counts=True)
+        matrix = np.zeros((len(places), len(places)), dtype=np.int64)
+        for truth, guess, count in zip(*pairs, counts, strict=True):
+            if truth in places and guess in places:
+                matrix[places[truth], places[guess]] = count
+        return matrix
+
+    def worst_images(self, count: int) -> list[int]:
+        """The images with the most mistakes, the worst first."""
+        mistakes = np.bincount(self.images[self.truths != self.guesses])
+        order = np.argsort(-mistakes, kind="stable")[:count]
+        return [int(image) for image in order if mistakes[image]]
+
+
+def outcomes(split: Split, detections: Detections, threshold: float) -> Outcomes:
+    """Pair objects with detections at IoU 0.5: of their own class first, and then of any."""
+    first = match(split, select(detections, detections.scores >= threshold))
+    hits, false_alarms = first.judge()
+    guesses = np.full(len(split.labels), NOTHING)
+    guesses[first.objects[hits]] = first.detections.labels[hits]
+    # `match` never pairs with a crowd row, so the flag takes settled objects out of the running.
+    still_open = replace(split, crowd=split.ignored | (guesses != NOTHING))
+    second = match(still_open, select(first.detections, false_alarms), any_class=True)
+    paired, _ = second.judge()
+    guesses[second.objects[paired]] = second.detections.labels[paired]
+    strays, counted = select(second.detections, ~paired), ~split.ignored
+    return Outcomes(
+        images=np.concatenate([split.owners[counted], strays.images]),
+        truths=np.concatenate([split.labels[counted], np.full(len(strays.images), NOTHING)]),
+        guesses=np.concatenate([guesses[counted], strays.labels]),
+    )
