@@ -1,0 +1,125 @@
+"""A sample being augmented: boxes move as each step is chosen, and pixels wait until the end."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from detaug.augment.errors import InputError
+from detaug.augment.execute import execute
+from detaug.augment.geometry import Affine, BoxRule, clip_boxes, move_boxes
+from detaug.augment.sample import MAX_SIDE, Boxes, Image, Sample, Size, size_of
+from detaug.augment.scene import Scene
+from detaug.augment.steps import AddBoxes, PixelStep, Redraw, SetBoxes, Step, Warp
+from detaug.augment.visibility import Visibility
+
+_SLIVER_PX = 0.01  # thinner than this, a box is only the rounding error of one that left
+
+
+class Choice(NamedTuple):
+    """An operation whose turn came, with the values drawn for it."""
+
+    op: str
+    arguments: Mapping[str, Any]
+    acted: bool  # False when it found nothing to do, as when no crop met the constraints
+
+
+class Draft:
+    def __init__(
+        self, image: Image, scene: Scene, *, box_rule: BoxRule, nearest: bool, watch: bool
+    ) -> None:
+        self.scene = scene
+        self.ids = np.arange(len(scene.boxes))  # each box's row in the input
+        self.choices: list[Choice] = []
+        self.steps: list[PixelStep] = []  # not yet executed
+        self.visibility = Visibility(scene.boxes) if watch else None
+        self._image, self._box_rule, self._nearest = image, box_rule, nearest
+        self._box_count = len(scene.boxes)
+
+    def add(
+        self, op: str, arguments: Mapping[str, Any], steps: Step | Sequence[Step] | None
+    ) -> None:
+        """Take what an operation returned."""
+        if not isinstance(steps, list | tuple):
+            steps = [] if steps is None else [steps]  # type: ignore[list-item]
+        self.choices.append(Choice(op, arguments, bool(steps)))
+        for step in steps:
+            if isinstance(step, PixelStep):
+                self.steps.append(step)
+                if self.visibility:
+                    self.visibility.follow(step, op)
+                if isinstance(step, Warp):
+                    self._warp(step, op)
+            elif isinstance(step, SetBoxes):
+                self._set(step, self.scene.size, op)
+            elif isinstance(step, AddBoxes):
+                self._extend(step, op)
+            elif isinstance(step, Redraw):
+                self._image, boxes = step.function(self.render())
+                self.steps = []
+                self._set(boxes, size_of(self._image), op)
+                if self.visibility:
+                    self.visibility.place(self.ids, self.scene.boxes)
+            else:
+                raise InputError(
+                    f"op {op!r} returned a {type(step).__name__}; return steps such as "
+                    "Pixels(function) from detaug.augment.steps, or None."
+                )
+
+    def keep(self, rows: NDArray[Any], op: str) -> None:
+        """The one place where boxes are filtered, so that labels cannot fall out of step."""
+        size, boxes, labels, absolute, others = self.scene
+        before, self.ids = self.ids, self.ids[rows]
+        self.scene = Scene(size, boxes[rows], labels[rows], absolute, others)
+        if self.visibility:
+            gone = set(before.tolist()) - set(self.ids.tolist())
+            self.visibility.dropped_by.update(dict.fromkeys(gone, op))
+
+    def drop_thinner_than(self, side_px: float, op: str) -> None:
+        boxes = self.scene.boxes
+        sides = boxes[:, 2:] - boxes[:, :2]
+        if len(sides) and np.minimum.reduce(sides, axis=None) < side_px:
+            self.keep(sides.min(axis=1) >= side_px, op)
+
+    def render(self) -> Image:
+        return execute(self._image, self.steps, nearest=self._nearest)
+
+    def finish(self) -> Sample:
+        """Execute the steps. The result shares no memory with the input."""
+        return Sample(self.render(), self.scene.boxes.copy(), self.scene.labels.copy())
+
+    def _warp(self, step: Warp, op: str) -> None:
+        if max(step.size) > MAX_SIDE:
+            raise InputError(f"op {op!r} made a {step.size} image; the limit is {MAX_SIDE:,} px.")
+        boxes = self.scene.boxes
+        if len(boxes):
+            boxes = move_boxes(boxes, step.matrix, step.box_rule or self._box_rule)
+            boxes = clip_boxes(boxes, step.size) if step.clip_boxes else boxes
+        self._place(boxes, step.size, op)
+
+    def _set(self, step: SetBoxes, size: Size, op: str) -> None:
+        if step.rows is not None:
+            self.keep(step.rows, op)
+        boxes = np.asarray(step.boxes, np.float32)
+        if boxes.shape != self.scene.boxes.shape:
+            raise InputError(
+                f"op {op!r} returned boxes of shape {boxes.shape} for {len(self.ids)} rows."
+            )
+        self._place(clip_boxes(boxes, size), size, op)
+
+    def _extend(self, step: AddBoxes, op: str) -> None:
+        scene, added = self.scene, len(step.boxes)
+        self.ids = np.concatenate([self.ids, self._box_count + np.arange(added)])
+        self._box_count += added
+        if self.visibility:
+            self.visibility.add(step.boxes)
+            self.visibility.follow(Warp(Affine(), scene.size), op)
+        self.scene = scene._replace(labels=np.concatenate([scene.labels, step.labels]))
+        boxes = np.concatenate([scene.boxes, step.boxes], dtype=np.float32)
+        self._place(clip_boxes(boxes, scene.size), scene.size, op)
+
+    def _place(self, boxes: Boxes, size: Size, op: str) -> None:
+        _, _, labels, absolute, others = self.scene
+        self.scene = Scene(size, boxes, labels, absolute, others)
+        self.drop_thinner_than(_SLIVER_PX, op)

@@ -1,0 +1,162 @@
+"""A policy followed by flip, scale jitter and padding: the object that a training loop calls."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from importlib import import_module
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import ArrayLike
+
+from detaug.augment.choose import chooser, max_zoom, policy_step
+from detaug.augment.draft import Draft
+from detaug.augment.errors import InputError
+from detaug.augment.geometry import Affine
+from detaug.augment.policies import (
+    BASELINE_SCALE,
+    Document,
+    all_steps,
+    policy_document,
+)
+from detaug.augment.registry import load_plugins, origin
+from detaug.augment.resample import halve
+from detaug.augment.sample import MAX_SIDE, Image, Sample, Size, checked_sample
+from detaug.augment.scene import Others, Scene
+from detaug.augment.steps import MEAN_COLOUR, Warp
+
+Seed = int | Sequence[int] | Generator | None
+
+
+def load(policy: str | Path | Mapping[str, Any], size: int | None = None) -> "Pipeline":
+    """Build the pipeline for a preset's name, a YAML file or a policy document.
+
+    With `size`, the policy is followed by a flip, scale jitter and padding to `size` x `size`.
+    """
+    if size is not None and not (isinstance(size, Integral) and 1 <= size <= MAX_SIDE):
+        raise InputError(f"size is {size!r}; pass the long side, from 1 to {MAX_SIDE:,} pixels.")
+    return Pipeline(policy_document(policy), size)
+
+
+class Pipeline:
+    """Holds no random state, so one object serves any number of workers. Get one from `load`."""
+
+    def __init__(self, document: Document, size: int | None) -> None:
+        self.document = document
+        self.name: str = document["name"]
+        self.size = size
+        policy = policy_step(document)
+        self._policy = chooser(policy)
+        self._absolute: bool = document["pixels"] == "absolute"
+        late = BASELINE_SCALE[1] if document["off_for_last"] else 0.0
+        zoom = math.inf if self._absolute else max_zoom(policy) * document["scale"][1]
+        #: An upper estimate of how much larger than "long side = size" an image may be shown.
+        self.max_zoom: float = max(zoom, late)
+
+    def __repr__(self) -> str:
+        return f"Pipeline({self.name!r}, size={self.size})"
+
+    def __reduce__(self) -> tuple[Callable[..., "Pipeline"], tuple[Any, ...]]:
+        origins = dict.fromkeys(origin(step["op"]) for step in all_steps(self.document))
+        return _restore, (self.document, self.size, list(origins))
+
+    def __call__(
+        self,
+        image: Image,
+        boxes: ArrayLike,
+        labels: ArrayLike,
+        seed: Seed = None,
+        *,
+        others: Others | None = None,
+        progress: float = 0.0,
+    ) -> Sample:
+        """Augment an RGB uint8 (H, W, 3) image with xyxy pixel boxes (N, 4) and labels (N,).
+
+        One seed gives one result; pass `(seed, epoch, index)` from a data set. `others` draws
+        another sample for mosaic and mixup, and `progress` is the fraction of training done.
+        """
+
+        def checked_other(rng: Generator) -> Sample:
+            assert others
+            other = others(rng)
+            return checked_sample(other.image, other.boxes, other.labels)
+
+        sample, rng = checked_sample(image, boxes, labels), np.random.default_rng(seed)
+        return self.run(sample, rng, others=others and checked_other, progress=progress)
+
+    def run(
+        self,
+        sample: Sample,
+        rng: Generator,
+        *,
+        canvas: Size | None = None,
+        others: Others | None = None,
+        progress: float = 0.0,
+    ) -> Sample:
+        """Augment a sample known to be valid, onto a `canvas` of (width, height) if given."""
+        return self.choose(sample, rng, canvas=canvas, others=others, progress=progress).finish()
+
+    def choose(
+        self,
+        sample: Sample,
+        rng: Generator,
+        *,
+        canvas: Size | None = None,
+        others: Others | None = None,
+        progress: float = 0.0,
+        watch: bool = False,
+    ) -> Draft:
+        """Make the draws of `run` but leave the pixels; `watch` records what each box loses."""
+        settings = self.document
+        sample = self._reduced(sample)
+        draft = Draft(
+            sample.image,
+            Scene(sample.size, sample.boxes, sample.labels, self._absolute, others),
+            box_rule=settings["box_rule"],
+            nearest=settings["interpolation"] == "nearest",
+            watch=watch or settings["min_visible"] > 0,
+        )
+        on = not settings["off_for_last"] or progress < 1 - settings["off_for_last"]
+        if on:
+            self._policy(draft, rng)
+        if self.size:
+            scale = settings["scale"] if on else BASELINE_SCALE
+            self._frame(draft, rng, self.size, canvas or (self.size, self.size), scale)
+        if draft.visibility and settings["min_visible"]:
+            draft.keep(draft.visibility.shares[draft.ids] >= settings["min_visible"], "min_visible")
+        return draft
+
+    def _reduced(self, sample: Sample) -> Sample:
+        """Halve an image while it has twice the detail that the output could ever show."""
+        while self.size and max(sample.size) >= 2 * self.size * self.max_zoom:
+            if min(sample.size) < 2:
+                break
+            sample = Sample(halve(sample.image), sample.boxes / np.float32(2), sample.labels)
+        return sample
+
+    def _frame(
+        self, draft: Draft, rng: Generator, size: int, canvas: Size, scale: Sequence[float]
+    ) -> None:
+        """Flip, resize, crop the overflow and pad, as one warp."""
+        chance, jitter, left, top = rng.random(4).tolist()
+        width, height = draft.scene.size
+        jitter = scale[0] + jitter * (scale[1] - scale[0])
+        zoom = max(1, round(jitter * size)) / max(width, height)
+        left = int(left * max(0, round(width * zoom) - canvas[0]))
+        top = int(top * max(0, round(height * zoom) - canvas[1]))
+        flip = chance < self.document["flip"]
+        a, tx = (-zoom, width * zoom - left) if flip else (zoom, -left)
+        warp = Warp(Affine(a, 0.0, tx, 0.0, zoom, -top), canvas, MEAN_COLOUR)
+        draft.add("resize", {"scale": jitter, "flip": flip}, warp)
+        draft.drop_thinner_than(self.document["min_side_px"], "min_side_px")
+
+
+def _restore(document: Document, size: int | None, origins: Sequence[Path | str]) -> Pipeline:
+    for source in origins:
+        if isinstance(source, Path):
+            load_plugins([source])
+        else:
+            import_module(source)
+    return Pipeline(document, size)

@@ -1,0 +1,135 @@
+"""Execute a run of warps and fills with one pass over the pixels."""
+
+import math
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from detaug.augment.geometry import Affine, overlap, scaling, shift
+from detaug.augment.sample import Colour, Image, Rect, Size, size_of
+from detaug.augment.steps import Fill, Warp
+
+_IDENTITY = Affine()
+_SUBPIXEL_BITS = 4
+
+
+def resample(image: Image, steps: Sequence[Warp | Fill], *, nearest: bool = False) -> Image:
+    """Return a new image, as if the steps ran one by one but interpolated once.
+
+    The warps multiply into one matrix. Each canvas on the way, and each fill, is then carried to
+    the output and painted there in order, so whatever a step cut off or covered stays gone.
+    """
+    while steps and (window := _window(steps[0], size_of(image))):
+        image, steps = view(image, window), steps[1:]
+    size = size_of(image)
+    regions = []
+    for step in steps:
+        regions.append(step.rect if isinstance(step, Fill) else (0, 0, *size))
+        size = step.size if isinstance(step, Warp) else size
+
+    matrix, shown = _IDENTITY, (0, 0, *size)
+    marks = []
+    for step, region in zip(reversed(steps), reversed(regions), strict=True):
+        if isinstance(step, Warp):
+            matrix = step.matrix.then(matrix)
+        hull = matrix.cover(region, size)
+        if isinstance(step, Warp):
+            shown, source = overlap(shown, hull), step
+        marks.append((step, matrix, region, hull))
+    if not any(isinstance(step, Warp) for step in steps):
+        source = Warp(matrix, size)
+
+    output = np.empty((size[1], size[0], 3), np.uint8)
+    if shown[2]:
+        into_view = matrix.then(shift(-shown[0], -shown[1]))
+        _sample(image, into_view, view(output, shown), source.fill, nearest)
+    for step, matrix, region, hull in reversed(marks):
+        if isinstance(step, Fill) and matrix.upright:
+            paint(output, hull, step.colour)
+        elif isinstance(step, Fill):
+            _paint_polygons(output, [_outline(region, matrix)], step.colour)
+        else:
+            _paint_around(output, hull, step.fill)
+            if not matrix.upright and step is not source:
+                around = _outline((-2, -2, size[0] + 2, size[1] + 2), _IDENTITY)
+                _paint_polygons(output, [around, _outline(region, matrix)], step.fill)
+    return output
+
+
+def view(image: Image, rect: Rect) -> Image:
+    return image[rect[1] : rect[3], rect[0] : rect[2]]
+
+
+def paint(image: Image, rect: Rect, colour: Colour) -> None:
+    # NumPy is fifty times slower at spreading three bytes over an area.
+    x0, y0, x1, y1 = rect
+    if x0 < x1 and y0 < y1:
+        cv2.rectangle(image, (x0, y0), (x1 - 1, y1 - 1), colour, cv2.FILLED)
+
+
+def halve(image: Image, x: bool = True, y: bool = True) -> Image:
+    """Average pairs of pixels along the chosen axes; coordinates scale by exactly a half."""
+    return cv2.resize(image, None, fx=0.5 if x else 1, fy=0.5 if y else 1)
+
+
+def _window(step: Warp | Fill, size: Size) -> Rect | None:
+    """The rectangle that a step cuts out, if it is a plain crop."""
+    if isinstance(step, Fill):
+        return None
+    a, b, tx, c, d, ty = step.matrix
+    if a != 1 or d != 1 or b or c or tx % 1 or ty % 1:
+        return None
+    window = (-int(tx), -int(ty), step.size[0] - int(tx), step.size[1] - int(ty))
+    return window if overlap(window, (0, 0, *size)) == window else None
+
+
+def _sample(image: Image, matrix: Affine, output: Image, fill: Colour, nearest: bool) -> None:
+    while not nearest:
+        # Bilinear sampling reads two pixels an axis, so past a factor of two it would skip some.
+        x = math.hypot(matrix.a, matrix.c) <= 0.5 and image.shape[1] > 1
+        y = math.hypot(matrix.b, matrix.d) <= 0.5 and image.shape[0] > 1
+        if not (x or y):
+            break
+        image, matrix = halve(image, x, y), scaling(1 + x, 1 + y).then(matrix)
+    back = matrix.inverse()
+    a, b, tx, c, d, ty = back
+    if back.upright and abs(a + b) == abs(c + d) == 1 and tx % 1 == ty % 1 == 0:
+        source = view(image, back.cover((0, 0, *size_of(output)), size_of(image)))
+        if source.size == output.size:
+            _copy(source, matrix, output)
+            return
+    # OpenCV puts whole coordinates at pixel centres, where ours are at edges.
+    centres = np.array(((a, b, tx + (a + b - 1) / 2), (c, d, ty + (c + d - 1) / 2)))
+    flags = cv2.WARP_INVERSE_MAP | (cv2.INTER_NEAREST if nearest else cv2.INTER_LINEAR)
+    border = cv2.BORDER_REPLICATE if back.upright else cv2.BORDER_CONSTANT
+    cv2.warpAffine(image, centres, size_of(output), output, flags, border, fill)
+
+
+def _copy(source: Image, matrix: Affine, output: Image) -> None:
+    """Shifts, flips and quarter turns only move whole pixels."""
+    mirror_x, mirror_y = matrix.a + matrix.b < 0, matrix.c + matrix.d < 0
+    if matrix.a == 0:
+        source = cv2.transpose(source, output)
+    if mirror_x or mirror_y:
+        cv2.flip(source, -1 if mirror_x and mirror_y else int(mirror_x), output)
+    elif source is not output:
+        output[:] = source
+
+
+def _paint_around(image: Image, rect: Rect, colour: Colour) -> None:
+    x0, y0, x1, y1 = rect
+    width, height = size_of(image)
+    for strip in (0, 0, width, y0), (0, y1, width, height), (0, y0, x0, y1), (x1, y0, width, y1):
+        paint(image, strip, colour)
+
+
+def _outline(rect: Rect, matrix: Affine) -> Image:
+    x0, y0, x1, y1 = rect
+    corners = matrix.move(np.array([(x0, y0), (x1, y0), (x1, y1), (x0, y1)], np.float64)) - 0.5
+    return np.rint(corners * 2**_SUBPIXEL_BITS).astype(np.int32)
+
+
+def _paint_polygons(image: Image, outlines: Sequence[Image], colour: Colour) -> None:
+    """Paint by the even-odd rule, so that a second outline makes a hole in the first."""
+    cv2.fillPoly(image, outlines, colour, cv2.LINE_8, _SUBPIXEL_BITS)

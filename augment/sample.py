@@ -1,0 +1,90 @@
+"""An image with its boxes, and the conventions that all of detaug shares."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from detaug.augment.errors import InputError
+
+Image = NDArray[Any]  # (H, W, 3) uint8, RGB; OpenCV's stubs do not carry the dtype
+Boxes = NDArray[np.float32]  # (N, 4) x0, y0, x1, y1 in pixels, measured to pixel edges
+Integers = NDArray[np.int64]
+Size = tuple[int, int]  # width, height
+Rect = tuple[int, int, int, int]  # x0, y0, x1, y1 in whole pixels, upper ends excluded
+Colour = tuple[int, int, int]
+
+MAX_SIDE = 32_000  # OpenCV's warps address pixels with 16 bits
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    image: Image  # (H, W, 3) uint8, RGB
+    boxes: Boxes  # (N, 4) float32, xyxy pixel edges; N may be 0
+    labels: Integers  # (N,) int64; any values, which follow their boxes
+
+    @property
+    def size(self) -> Size:
+        return size_of(self.image)
+
+
+def size_of(image: Image) -> Size:
+    return image.shape[1], image.shape[0]
+
+
+def checked_sample(image: Image, boxes: ArrayLike, labels: ArrayLike) -> Sample:
+    """Build a sample from a caller's arrays, or say which convention they break."""
+    _check_image(image)
+    corners = _checked_boxes(_array(boxes, "boxes"), size_of(image))
+    classes = _array(labels, "labels")
+    if classes.shape != (len(corners),):
+        raise InputError(f"labels have shape {classes.shape}; expected ({len(corners)},).")
+    if classes.size and classes.dtype.kind not in "iu":
+        raise InputError(f"labels are {classes.dtype}; pass integers.")
+    return Sample(np.ascontiguousarray(image), corners, classes.astype(np.int64))
+
+
+def _array(values: ArrayLike, name: str) -> NDArray[Any]:
+    try:
+        return np.asarray(values)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} are not an array of numbers: {error}") from None
+
+
+def _check_image(image: object) -> None:
+    if not isinstance(image, np.ndarray):
+        raise InputError(f"image is a {type(image).__name__}; pass a NumPy array, RGB uint8.")
+    if image.dtype != np.uint8:
+        raise InputError(f"image is {image.dtype}; pass uint8 values 0..255 and normalise later.")
+    if image.ndim != 3 or image.shape[2] != 3 or not image.size:
+        first = image.ndim == 3 and image.shape[0] == 3
+        remedy = "Use image.transpose(1, 2, 0)." if first else "Convert it to RGB."
+        raise InputError(f"image has shape {image.shape}; expected (height, width, 3). {remedy}")
+    if max(image.shape) > MAX_SIDE:
+        raise InputError(f"image has shape {image.shape}; the limit is {MAX_SIDE:,} px a side.")
+
+
+def _checked_boxes(values: NDArray[Any], size: Size) -> Boxes:
+    if values.shape in ((0,), (0, 4)):
+        return np.empty((0, 4), np.float32)
+    if values.ndim != 2 or values.shape[1] != 4 or values.dtype.kind not in "fiu":
+        raise InputError(f"boxes are {values.dtype} {values.shape}; expected numbers, (N, 4).")
+    given = values.astype(np.float32)
+    limits = np.array(size * 2, np.float32)
+    boxes: Boxes = np.minimum(np.maximum(given, 0), limits)
+    # Annotations often end a little past the edge; only a large overshoot is a mistake.
+    overshoot = np.abs(given - boxes) <= 2 + 0.1 * max(size)
+    if not overshoot.all():
+        box = given[overshoot.all(axis=1).argmin()].tolist()
+        raise InputError(
+            f"box {box} does not lie in the {size[0]} x {size[1]} image. "
+            "Pass finite pixel coordinates with x first: x0, y0, x1, y1."
+        )
+    ordered = given[:, 2:] >= given[:, :2]
+    if not ordered.all():
+        box = given[ordered.all(axis=1).argmin()].tolist()
+        raise InputError(f"box {box} ends before it starts. Pass x0, y0, x1, y1, not x, y, w, h.")
+    if max(size) > 8 and given.max() < 1.01 and (given % 1).any():
+        raise InputError("boxes all lie within 0..1, so they look normalised. Pass pixels.")
+    return boxes

@@ -1,0 +1,84 @@
+"""What an operation returns: descriptions of work, which the engine fuses and executes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from detaug.augment.geometry import Affine, BoxRule, Points
+from detaug.augment.sample import Boxes, Colour, Image, Integers, Rect, Size
+
+Levels = NDArray[np.uint8]  # (256,) for all channels, or (256, 3)
+
+GREY: Colour = (128, 128, 128)
+MEAN_COLOUR: Colour = (124, 116, 104)  # ImageNet's, so padding normalises to zero
+
+
+@dataclass(slots=True)
+class Warp:
+    """Map pixels and boxes onto a canvas of `size`. What leaves the canvas is gone for good."""
+
+    matrix: Affine
+    size: Size
+    fill: Colour = GREY
+    box_rule: BoxRule | None = None  # None follows the policy
+    clip_boxes: bool = True
+
+
+@dataclass(slots=True)
+class Table:
+    """Replace each level by its table entry. A function computes the table from the image."""
+
+    levels: Levels | Callable[[Image], Levels]
+
+
+@dataclass(slots=True)
+class Fill:
+    """Paint a rectangle, which may reach past the image."""
+
+    rect: Rect
+    colour: Colour = GREY
+
+
+@dataclass(slots=True)
+class Pixels:
+    """Any function to a new image of the same size. It must not write to its argument."""
+
+    function: Callable[[Image], Image]
+    hides: Callable[[Points], NDArray[np.bool_]] | None = None  # which points it blots out
+
+
+@dataclass(slots=True)
+class Inside:
+    """Treat a rectangle within the image as an image of its own. Boxes stay where they are."""
+
+    rect: Rect
+    step: "PixelStep"
+
+
+@dataclass(slots=True)
+class SetBoxes:
+    """Replace the boxes. `rows` says which of the scene's boxes each one continues."""
+
+    boxes: Boxes
+    rows: Integers | None = None  # None: all of them, in order
+
+
+@dataclass(slots=True)
+class AddBoxes:
+    """Add objects that another step has painted in; they are clipped to the image."""
+
+    boxes: Boxes
+    labels: Integers
+
+
+@dataclass(slots=True)
+class Redraw:
+    """For work whose boxes or size depend on pixels. Nothing fuses across it."""
+
+    function: Callable[[Image], tuple[Image, SetBoxes]]
+
+
+PixelStep = Warp | Table | Fill | Pixels | Inside
+Step = PixelStep | SetBoxes | AddBoxes | Redraw
