@@ -1,6 +1,8 @@
 """The in-memory index that every format is read into."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import count
 from pathlib import Path
 from typing import Self
 
@@ -64,4 +66,29 @@ class Split:
             areas=self.areas[rows],
             crowd=self.crowd[rows],
             difficult=self.difficult[rows],
+        )
+
+    def with_rows(self, keep: NDArray[np.bool_]) -> Self:
+        """Keep every image, but only the marked objects."""
+        return replace(
+            self,
+            offsets=np.concatenate([[0], np.cumsum(keep)])[self.offsets],
+            boxes=self.boxes[keep],
+            labels=self.labels[keep],
+            areas=self.areas[keep],
+            crowd=self.crowd[keep],
+            difficult=self.difficult[keep],
+        )
+
+    def with_classes(self, classes: Sequence[str]) -> Self:
+        """Relabel by name to a list that holds every class in use; new classes get unused ids."""
+        ids = dict(zip(self.classes, self.category_ids, strict=True))
+        unused = count(max(self.category_ids, default=0) + 1)
+        positions = {name: label for label, name in enumerate(classes)}
+        relabel = np.array([positions.get(name, -1) for name in self.classes], np.int32)
+        return replace(
+            self,
+            classes=tuple(classes),
+            category_ids=tuple(ids[name] if name in ids else next(unused) for name in classes),
+            labels=relabel[self.labels],
         )
