@@ -1,6 +1,6 @@
 """What a detector got right and wrong at one score threshold."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -52,11 +52,10 @@ def outcomes(split: Split, detections: Detections, threshold: float) -> Outcomes
     hits, false_alarms = first.judge()
     guesses = np.full(len(split.labels), NOTHING)
     guesses[first.objects[hits]] = first.detections.labels[hits]
-    # `match` never pairs with a crowd row, so the flag takes settled objects out of the running.
-    still_open = replace(split, crowd=split.ignored | (guesses != NOTHING))
-    second = match(still_open, select(first.detections, false_alarms), any_class=True)
+    unfound = ~split.ignored & (guesses == NOTHING)
+    second = match(split.with_rows(unfound), select(first.detections, false_alarms), any_class=True)
     paired, _ = second.judge()
-    guesses[second.objects[paired]] = second.detections.labels[paired]
+    guesses[np.flatnonzero(unfound)[second.objects[paired]]] = second.detections.labels[paired]
     strays, counted = select(second.detections, ~paired), ~split.ignored
     return Outcomes(
         images=np.concatenate([split.owners[counted], strays.images]),
