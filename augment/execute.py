@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from detaug.augment.errors import InputError
-from detaug.augment.resample import paint, resample, view
+from detaug.augment.resample import paint_of, resample, view
 from detaug.augment.sample import Image
 from detaug.augment.steps import Fill, Inside, Levels, Pixels, PixelStep, Table, Warp
 
@@ -19,7 +19,7 @@ def fuse(steps: Sequence[PixelStep]) -> list[Pass]:
     for step in steps:
         last = passes[-1] if passes else None
         if isinstance(step, Warp | Fill):
-            if isinstance(last, list):
+            if isinstance(last, list) and not callable(paint_of(step)):
                 last.append(step)
             else:
                 passes.append([step])
@@ -43,9 +43,7 @@ def execute(image: Image, steps: Sequence[PixelStep], *, nearest: bool = False) 
         else:
             image = image.copy() if image is source else image
             patch = view(image, work.rect)
-            if isinstance(work.step, Fill):
-                paint(patch, work.step.rect, work.step.colour)
-            elif patch.size:
+            if patch.size:
                 patch[:] = execute(patch, [work.step], nearest=nearest)
     return image.copy() if image is source else image
 

@@ -80,6 +80,17 @@ def rotation(degrees: float) -> Affine:
     return Affine(cos, sin, 0.0, -sin, cos, 0.0)
 
 
+def mirrored(size: Size) -> Affine:
+    return Affine(a=-1.0, tx=size[0])
+
+
+def placed(size: Size, zoom: float, canvas: Size, x: float, y: float) -> Affine:
+    """Scale an image, and shift it by the shares `x` and `y` of what overflows the canvas."""
+    left = int(x * max(0, round(size[0] * zoom) - canvas[0]))
+    top = int(y * max(0, round(size[1] * zoom) - canvas[1]))
+    return Affine(zoom, 0.0, -left, 0.0, zoom, -top)
+
+
 def overlap(one: Rect, other: Rect) -> Rect:
     """The common part of two rectangles, all zeros when there is none."""
     x0, y0, x1, y1 = one

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from detaug.augment.choose import chooser, max_zoom, policy_step
 from detaug.augment.draft import Draft
 from detaug.augment.errors import InputError
-from detaug.augment.geometry import Affine
+from detaug.augment.geometry import mirrored, placed
 from detaug.augment.policies import (
     BASELINE_SCALE,
     Document,
@@ -144,11 +144,9 @@ class Pipeline:
         width, height = draft.scene.size
         jitter = scale[0] + jitter * (scale[1] - scale[0])
         zoom = max(1, round(jitter * size)) / max(width, height)
-        left = int(left * max(0, round(width * zoom) - canvas[0]))
-        top = int(top * max(0, round(height * zoom) - canvas[1]))
+        matrix = placed((width, height), zoom, canvas, left, top)
         flip = chance < self.document["flip"]
-        a, tx = (-zoom, width * zoom - left) if flip else (zoom, -left)
-        warp = Warp(Affine(a, 0.0, tx, 0.0, zoom, -top), canvas, MEAN_COLOUR)
+        warp = Warp(mirrored((width, height)).then(matrix) if flip else matrix, canvas, MEAN_COLOUR)
         draft.add("resize", {"scale": jitter, "flip": flip}, warp)
         draft.drop_thinner_than(self.document["min_side_px"], "min_side_px")
 

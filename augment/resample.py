@@ -8,7 +8,7 @@ import numpy as np
 
 from detaug.augment.geometry import Affine, overlap, scaling, shift
 from detaug.augment.sample import Colour, Image, Rect, Size, size_of
-from detaug.augment.steps import Fill, Warp
+from detaug.augment.steps import GREY, Fill, Paint, Warp
 
 _IDENTITY = Affine()
 _SUBPIXEL_BITS = 4
@@ -20,6 +20,7 @@ def resample(image: Image, steps: Sequence[Warp | Fill], *, nearest: bool = Fals
     The warps multiply into one matrix. Each canvas on the way, and each fill, is then carried to
     the output and painted there in order, so whatever a step cut off or covered stays gone.
     """
+    colours = [c(image) if callable(c := paint_of(step)) else c for step in steps]
     while steps and (window := _window(steps[0], size_of(image))):
         image, steps = view(image, window), steps[1:]
     size = size_of(image)
@@ -29,31 +30,30 @@ def resample(image: Image, steps: Sequence[Warp | Fill], *, nearest: bool = Fals
         size = step.size if isinstance(step, Warp) else size
 
     matrix, shown = _IDENTITY, (0, 0, *size)
+    first, border = None, GREY
     marks = []
-    for step, region in zip(reversed(steps), reversed(regions), strict=True):
+    for step, region, colour in zip(steps[::-1], regions[::-1], colours[::-1], strict=False):
         if isinstance(step, Warp):
             matrix = step.matrix.then(matrix)
         hull = matrix.cover(region, size)
         if isinstance(step, Warp):
-            shown, source = overlap(shown, hull), step
-        marks.append((step, matrix, region, hull))
-    if not any(isinstance(step, Warp) for step in steps):
-        source = Warp(matrix, size)
+            shown, first, border = overlap(shown, hull), step, colour
+        marks.append((step, matrix, region, hull, colour))
 
     output = np.empty((size[1], size[0], 3), np.uint8)
     if shown[2]:
         into_view = matrix.then(shift(-shown[0], -shown[1]))
-        _sample(image, into_view, view(output, shown), source.fill, nearest)
-    for step, matrix, region, hull in reversed(marks):
+        _sample(image, into_view, view(output, shown), border, nearest)
+    for step, matrix, region, hull, colour in reversed(marks):
         if isinstance(step, Fill) and matrix.upright:
-            paint(output, hull, step.colour)
+            paint(output, hull, colour)
         elif isinstance(step, Fill):
-            _paint_polygons(output, [_outline(region, matrix)], step.colour)
+            _paint_polygons(output, [_outline(region, matrix)], colour)
         else:
-            _paint_around(output, hull, step.fill)
-            if not matrix.upright and step is not source:
+            _paint_around(output, hull, colour)
+            if not matrix.upright and step is not first:
                 around = _outline((-2, -2, size[0] + 2, size[1] + 2), _IDENTITY)
-                _paint_polygons(output, [around, _outline(region, matrix)], step.fill)
+                _paint_polygons(output, [around, _outline(region, matrix)], colour)
     return output
 
 
@@ -66,6 +66,15 @@ def paint(image: Image, rect: Rect, colour: Colour) -> None:
     x0, y0, x1, y1 = rect
     if x0 < x1 and y0 < y1:
         cv2.rectangle(image, (x0, y0), (x1 - 1, y1 - 1), colour, cv2.FILLED)
+
+
+def paint_of(step: Warp | Fill) -> Paint:
+    return step.fill if isinstance(step, Warp) else step.colour
+
+
+def mean_colour(image: Image) -> Colour:
+    red, green, blue, _ = cv2.mean(image)
+    return round(red), round(green), round(blue)
 
 
 def halve(image: Image, x: bool = True, y: bool = True) -> Image:

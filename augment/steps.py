@@ -10,6 +10,7 @@ from detaug.augment.geometry import Affine, BoxRule, Points
 from detaug.augment.sample import Boxes, Colour, Image, Integers, Rect, Size
 
 Levels = NDArray[np.uint8]  # (256,) for all channels, or (256, 3)
+Paint = Colour | Callable[[Image], Colour]  # a function computes the colour from the image
 
 GREY: Colour = (128, 128, 128)
 MEAN_COLOUR: Colour = (124, 116, 104)  # ImageNet's, so padding normalises to zero
@@ -21,7 +22,7 @@ class Warp:
 
     matrix: Affine
     size: Size
-    fill: Colour = GREY
+    fill: Paint = GREY
     box_rule: BoxRule | None = None  # None follows the policy
     clip_boxes: bool = True
 
@@ -38,7 +39,7 @@ class Fill:
     """Paint a rectangle, which may reach past the image."""
 
     rect: Rect
-    colour: Colour = GREY
+    colour: Paint = GREY
 
 
 @dataclass(slots=True)
