@@ -1,11 +1,14 @@
 """The `detaug` program: its commands, and how errors become exit statuses."""
 
 import logging
+import os
 import sys
+from typing import Annotated
 
 import typer
 
 from detaug.augment.errors import InputError
+from detaug.cli import train
 from detaug.detection.reports.terminal import LogHandler, say
 
 app = typer.Typer(
@@ -15,16 +18,29 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command("train")(train.train)
+
+
+@app.callback(invoke_without_command=True)
+def _program(
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    if version:
+        from importlib import metadata
+
+        print(f"detaug {metadata.version('detaug')}")
+        raise typer.Exit
 
 
 def main() -> None:
     """Run a command: exit 0 when done, 2 for bad input or usage, 1 for anything else."""
     logger = logging.getLogger("detaug")
     logger.handlers = [LogHandler()]
-    logger.setLevel(logging.INFO)
+    # In a distributed run, one process speaks.
+    logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
     logger.propagate = False
     try:
         app(prog_name="detaug")
-    except (InputError, OSError) as error:
+    except (InputError, OSError, MemoryError, FloatingPointError) as error:
         say(f"error: {error}", style="red")
         sys.exit(2 if isinstance(error, InputError) else 1)

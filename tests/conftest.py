@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from detaug.cli.main import main
+from detaug.detection.data.synthetic import make_shapes
 
 
 @pytest.fixture(scope="session")
@@ -33,3 +34,27 @@ def detaug():
         return SimpleNamespace(code=stop.value.code, out=out.getvalue(), err=err.getvalue())
 
     return run
+
+
+@pytest.fixture(scope="session")
+def shapes(tmp_path_factory):
+    """A generated COCO data set of 12 training and 5 validation images."""
+    return make_shapes(tmp_path_factory.mktemp("shapes"), train=12, val=5, size=96)
+
+
+@pytest.fixture(scope="session")
+def tiny(shapes):
+    """Overrides that make the `demo` recipe train in about a second."""
+    settings = {"data.path": shapes, "data.image_size": 64, "model.channels": 16}
+    settings |= {"train.max_steps": 6, "train.batch_size": 4, "train.device": "cpu"}
+    settings |= {"train.precision": "fp32", "eval.times": 1, "eval.min_score": 0.001}
+    return [f"{key}={value}" for key, value in settings.items()]
+
+
+@pytest.fixture(scope="session")
+def trained(detaug, tiny, tmp_path_factory):
+    """The folder of a finished tiny run. Do not change it."""
+    folder = tmp_path_factory.mktemp("trained") / "run"
+    result = detaug("train", "demo", *tiny, "--out", folder)
+    assert result.code == 0, result.err
+    return folder

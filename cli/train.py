@@ -1,0 +1,57 @@
+"""`detaug train`"""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from detaug.cli import options
+
+
+def train(
+    recipe: options.Recipe,
+    overrides: options.Overrides = None,
+    data: options.Data = None,
+    images: options.Images = None,
+    augment: Annotated[str | None, typer.Option(help="A preset or a policy file.")] = None,
+    seed: Annotated[int | None, typer.Option(help="Seeds weights, order and augmentation.")] = None,
+    out: Annotated[Path | None, typer.Option(help="The run's folder. [default: runs/NAME]")] = None,
+    start_from: Annotated[
+        Path | None, typer.Option("--from", help="A trained detector to start from.")
+    ] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Go on with a stopped run.")] = False,
+    devices: Annotated[int, typer.Option(min=1, help="Train on this many local devices.")] = 1,
+    plugins: options.Plugins = None,
+    as_json: options.Json = False,
+) -> None:
+    """Train a detector, and score its final weights."""
+    from detaug.augment import load_plugins
+    from detaug.detection.config import load_config
+    from detaug.detection.training.data import TrainingData
+
+    load_plugins(plugins or [])
+    chosen = {"data.path": data, "data.images": images, "start_from": start_from}
+    config = load_config(recipe, overrides or [], augment=augment, seed=seed, **chosen)
+    opened = TrainingData.open(config)
+
+    from detaug.detection.evaluation.scores import Scores
+    from detaug.detection.reports.scores import score_tables
+    from detaug.detection.reports.terminal import print_json
+    from detaug.detection.training import run
+    from detaug.detection.training.folder import default_folder
+    from detaug.detection.training.launch import local_ranks
+    from detaug.detection.training.ranks import Ranks
+
+    if devices > 1:  # refuse here, before there are other processes to wait for
+        run.check_devices(config, Ranks(count=devices, local_rank=devices - 1))
+    folder = out or default_folder(recipe, resume)
+    with local_ranks(devices, sys.argv[1:]):
+        metrics = run.train(config, folder, data=opened, resume=resume)
+    if not Ranks.from_environment().leads:
+        return
+    if as_json:
+        print_json(metrics | {"out": str(folder)})
+    else:
+        for table in reversed(score_tables({folder.resolve().name: Scores.from_json(metrics)})):
+            table.show()

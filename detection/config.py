@@ -1,0 +1,187 @@
+"""A recipe or YAML file, with overrides, becomes one validated and frozen `Config`."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from importlib.resources import files
+from pathlib import Path
+from typing import Annotated, Any, Self, get_args
+
+import yaml
+from pydantic import BaseModel, Field, ValidationError
+from pydantic.fields import FieldInfo
+
+from detaug.augment import policy_document
+from detaug.augment.errors import InputError, existing, suggest
+from detaug.augment.yaml_files import parse_yaml, read_yaml
+from detaug.detection.settings import (
+    DataSettings,
+    EvalSettings,
+    ModelSettings,
+    Section,
+    TrainSettings,
+)
+
+FORMAT = 1
+RECIPES = Path(str(files("detaug.configs"))) / "recipes"
+BUILTIN_SHAPES = Path("builtin:shapes")
+_PATH_KEYS = ("data.path", "data.images", "model.pretrained", "start_from")
+# Taken as typed: as YAML, the split 2007_01 would be a number and the folder `no` would be false.
+_TEXT_KEYS = ("data.path", "data.images", "data.train_split", "data.val_split", "start_from")
+# These change how a run is carried out, not what it learns.
+_INCIDENTAL_KEYS = (
+    "data.path",
+    "data.images",
+    "data.cache_mb",
+    "train.workers",
+    "train.save_seconds",
+    "train.timeout_minutes",
+)
+
+
+class Config(Section):
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    """Decides the initial weights, the sample order and the augmentation (`--seed`)."""
+    start_from: Path | None = None
+    """A trained detector to start from; its architecture replaces `model`'s (`--from`)."""
+    model: ModelSettings = ModelSettings()
+    data: DataSettings = DataSettings()
+    train: TrainSettings
+    eval: EvalSettings = EvalSettings()
+    augment: dict[str, Any]
+    """A preset, a policy file or a policy written in place (`--augment`). Default: `baseline`."""
+
+    def updated(self, changes: Mapping[str, Any]) -> Self:
+        """Return a copy with settings changed, each by its dotted name."""
+        changes = _absolute(changes, Path.cwd())
+        values = self.flat()
+        if "train.epochs" in changes or "train.max_steps" in changes:
+            values |= {"train.epochs": None, "train.max_steps": None}
+        config = self._from_flat(values | changes)
+        if "train.lr" in changes or config.train.batch_size == self.train.batch_size:
+            return config
+        ratio = config.train.batch_size / self.train.batch_size
+        scale = ratio if config.train.optimizer == "sgd" else ratio**0.5
+        return config.updated({"train.lr": self.train.lr * scale})
+
+    def flat(self) -> dict[str, Any]:
+        """Every setting as plain data, by its dotted name."""
+        return dict(_flatten(self.model_dump(mode="json")))
+
+    def essentials(self) -> dict[str, Any]:
+        """The settings that decide what a run learns from given data."""
+        return {key: value for key, value in self.flat().items() if key not in _INCIDENTAL_KEYS}
+
+    def to_yaml(self) -> str:
+        document = {"format": FORMAT, **self.model_dump(mode="json")}
+        return yaml.safe_dump(document, sort_keys=False, allow_unicode=True)
+
+    @classmethod
+    def _from_flat(cls, values: Mapping[str, Any]) -> Self:
+        known = dict(setting_fields())
+        document: dict[str, Any] = {"train": {}}
+        for key, value in values.items():
+            if key not in known:
+                same_end = [name for name in known if name.endswith(f".{key.split('.')[-1]}")]
+                hint = f"Did you mean {same_end[0]!r}?" if same_end else suggest(key, known)
+                raise InputError(f"unknown setting {key!r}. {hint}")
+            *sections, name = key.split(".")
+            section = document
+            for part in sections:
+                section = section.setdefault(part, {})
+            section[name] = value
+        document["augment"] = policy_document(document.get("augment") or "baseline")
+        try:
+            return cls.model_validate(document)
+        except ValidationError as error:
+            raise InputError(_explain(error, known)) from None
+
+
+def load_config(source: str | Path, overrides: Sequence[str] = (), **settings: Any) -> Config:
+    """Read a recipe or file, then apply `KEY=VALUE` overrides and any settings not None."""
+    path = _locate(source)
+    document = read_yaml(path)
+    if not isinstance(document, dict):
+        raise InputError(f"{path}: expected settings such as 'model:' and 'train:'.")
+    if str(version := document.pop("format", FORMAT)) != str(FORMAT):
+        raise InputError(f"{path}: format {version} is not {FORMAT}. Upgrade detaug to read it.")
+    changes = dict(map(parse_override, overrides))
+    changes |= {key: value for key, value in settings.items() if value is not None}
+    values = _absolute(dict(_flatten(document)), path.parent)
+    if not values.get("train.epochs") and not values.get("train.max_steps"):
+        values.setdefault("train.epochs", 12)
+    if "augment" in changes:
+        values.pop("augment", None)
+    try:
+        config = Config._from_flat(values)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    return config.updated(changes)
+
+
+def parse_override(text: str) -> tuple[str, Any]:
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not equals:
+        raise InputError(f"{text!r} is not a setting: write KEY=VALUE, as in train.epochs=20.")
+    if key in _TEXT_KEYS and value not in ("", "null"):
+        return key, value
+    return key, parse_yaml(value, key)
+
+
+def setting_fields(
+    section: type[BaseModel] = Config, prefix: str = ""
+) -> Iterator[tuple[str, FieldInfo]]:
+    """Every setting's dotted name and definition."""
+    for name, field in section.model_fields.items():
+        if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
+            yield from setting_fields(field.annotation, f"{prefix}{name}.")
+        else:
+            yield prefix + name, field
+
+
+def _locate(source: str | Path) -> Path:
+    recipes = {path.stem: path for path in RECIPES.glob("*.yaml")}
+    if isinstance(source, str) and source in recipes:
+        return recipes[source]
+    path = Path(source)
+    if path.is_file():
+        return path
+    if path.suffix or len(path.parts) > 1:
+        existing(path, "config file")
+    raise InputError(f"{str(source)!r} is no recipe or YAML file. {suggest(str(source), recipes)}")
+
+
+def _flatten(document: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in document.items():
+        key = f"{prefix}{name}"
+        if isinstance(value, dict) and key != "augment":
+            yield from _flatten(value, f"{key}.")
+        elif not (value is None and key in ("model", "data", "train", "eval")):
+            yield key, value
+
+
+def _absolute(values: Mapping[str, Any], base: Path) -> dict[str, Any]:
+    """Anchor relative paths, so that the saved settings work from any folder."""
+    values = dict(values)
+    for key in _PATH_KEYS:
+        value = values.get(key)
+        if not isinstance(value, str | Path) or str(value).startswith(("builtin:", "torchvision:")):
+            continue
+        if key != "model.pretrained" or Path(value).suffix:
+            values[key] = str((base / Path(value).expanduser()).resolve())
+    if isinstance(policy := values.get("augment"), str) and Path(policy).suffix:
+        values["augment"] = base / Path(policy).expanduser()
+    return values
+
+
+def _explain(error: ValidationError, known: Mapping[str, FieldInfo]) -> str:
+    first = error.errors()[0]
+    place = ".".join(map(str, first["loc"]))
+    key = next((key for key in known if f"{place}.".startswith(f"{key}.")), None)
+    if key is None:
+        return f"{place}: {first['msg'].removeprefix('Value error, ')}."
+    value = first["input"]
+    if first["type"] == "literal_error":
+        options = get_args(known[key].annotation)
+        words = [word for option in options for word in get_args(option) or [option]]
+        if names := [str(word) for word in words if isinstance(word, str | int)]:
+            return f"{key} cannot be {value!r}. {suggest(str(value), names)}"
+    return f"{key} cannot be {value!r}: {first['msg'].replace('Input', 'it', 1)}."

@@ -1,0 +1,134 @@
+"""Augment each step's images and pack them, with their targets, for one copy to the device."""
+
+import signal
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+
+from detaug.augment import Pipeline, Sample
+from detaug.augment.errors import InputError
+from detaug.detection.data.batches import Order
+from detaug.detection.data.samples import Samples
+from detaug.detection.models.interface import PADDING, Batch
+
+
+class Packed(NamedTuple):
+    """A batch in one buffer: seeds, labels, boxes, then pixels."""
+
+    buffer: Tensor
+    images: int
+    slots: int
+    height: int
+    width: int
+
+    def unpack(self, device: torch.device) -> Batch:
+        buffer = self.buffer
+        if device.type == "cuda":
+            # On its own stream, the copy overlaps the previous step's computation.
+            compute, copy = torch.cuda.current_stream(device), _copy_stream(device)
+            with torch.cuda.stream(copy):
+                buffer = buffer.to(device, non_blocking=True)
+            compute.wait_stream(copy)
+            buffer.record_stream(compute)
+        seeds, labels, boxes, images = buffer.split(_section_bytes(*self[1:]))
+        return Batch(
+            images.view(self.images, self.height, self.width, 3),
+            boxes.view(torch.float32).view(self.images, self.slots, 4),
+            labels.view(torch.int64).view(self.images, self.slots),
+            seeds.view(torch.int64),
+        )
+
+
+def pack(samples: Sequence[Sample], seeds: Sequence[int], few_shapes: bool = False) -> Packed:
+    """With `few_shapes`, the targets are padded to 32, 128, 512... rows."""
+    slots = max(1, *(len(sample.labels) for sample in samples))
+    if few_shapes:
+        slots = next(32 * 4**power for power in range(16) if 32 * 4**power >= slots)
+    shape = (len(samples), slots, samples[0].image.shape[0], samples[0].image.shape[1])
+    packed = Packed(torch.empty(sum(_section_bytes(*shape)), dtype=torch.uint8), *shape)
+    images, boxes, labels, own_seeds = (view.numpy() for view in packed.unpack(torch.device("cpu")))
+    boxes[:], labels[:], own_seeds[:] = 0, PADDING, seeds
+    for row, sample in enumerate(samples):
+        images[row] = sample.image
+        boxes[row, : len(sample.labels)] = sample.boxes
+        labels[row, : len(sample.labels)] = sample.labels
+    return packed
+
+
+def _section_bytes(count: int, slots: int, height: int, width: int) -> list[int]:
+    return [8 * count, 8 * count * slots, 16 * count * slots, 3 * count * height * width]
+
+
+@cache
+def _copy_stream(device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+
+
+@dataclass(frozen=True)
+class Steps(Dataset[list[Packed] | str]):
+    """One rank's micro-batches for every step. Nothing here has state, so any worker can serve."""
+
+    samples: Samples
+    pipeline: Pipeline
+    order: Order
+    total: int
+    share: slice  # this rank's images in each batch
+    micro_batch_size: int | None = None
+    few_shapes: bool = False
+
+    def __getitem__(self, step: int) -> list[Packed] | str:
+        try:
+            return self._load(step)
+        except InputError as error:
+            return str(error)  # raised in a worker, it would come back wrapped in a traceback
+
+    def _load(self, step: int) -> list[Packed]:
+        draw = self.order[step]
+        samples, seeds = [], []
+        for image, repeat in zip(draw.images[self.share], draw.repeats[self.share], strict=True):
+            rng = np.random.default_rng([self.order.seed, draw.epoch, image, repeat, 1])
+            seeds.append(int(rng.integers(2**31)))
+            samples.append(
+                self.pipeline.run(
+                    self.samples[image],
+                    rng,
+                    canvas=draw.canvas,
+                    others=self.samples.draw,
+                    progress=step / self.total,
+                )
+            )
+        size = self.micro_batch_size or len(samples)
+        return [
+            pack(samples[first : first + size], seeds[first : first + size], self.few_shapes)
+            for first in range(0, len(samples), size)
+        ]
+
+    def batches(
+        self, first: int, workers: int, device: torch.device
+    ) -> Generator[list[Batch], None, None]:
+        """Yield the steps from `first` on. One set of workers serves all epochs."""
+        loader = DataLoader(
+            self,
+            batch_size=None,
+            sampler=range(first, self.total),
+            num_workers=workers,
+            pin_memory=device.type == "cuda",
+            worker_init_fn=_start_worker,
+            generator=torch.Generator(),  # or starting the loader would draw from the global one
+        )
+        for parts in loader:
+            if isinstance(parts, str):
+                raise InputError(parts)
+            yield [part.unpack(device) for part in parts]
+
+
+def _start_worker(_: int) -> None:
+    cv2.setNumThreads(0)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the trainer saves first, then stops its workers

@@ -1,0 +1,87 @@
+"""Anchor shapes, standard or fitted to the data, and their layout over feature maps."""
+
+import warnings
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from detaug.detection.settings import AnchorShapes, ModelSettings
+
+_RATIOS = (0.5, 1.0, 2.0)  # height over width
+
+
+class Anchors(NamedTuple):
+    boxes: Tensor  # (N, 4) float32, ordered by level, row, column, shape
+    counts: tuple[int, ...]  # anchors in each level
+    per_cell: int
+
+
+def anchor_shapes(settings: ModelSettings, objects: NDArray[np.float64]) -> AnchorShapes:
+    """Resolve `settings.anchors`, given the objects' (m, 2) sizes as the network will see them."""
+    if settings.anchors == "kmeans":
+        return _fitted(objects, settings.levels, settings.anchors_per_level)
+    if settings.anchors != "standard":
+        return settings.anchors
+    if settings.arch == "faster_rcnn":
+        return tuple(_shapes([8 * 2**level]) for level in settings.levels)
+    octave = (1, 2 ** (1 / 3), 2 ** (2 / 3))
+    return tuple(_shapes([int(4 * 2**level * s) for s in octave]) for level in settings.levels)
+
+
+def _shapes(sides: Sequence[int]) -> tuple[tuple[float, float], ...]:
+    # Whole half-sides, as torchvision's trained weights expect.
+    return tuple(
+        (2.0 * round(side / ratio**0.5 / 2), 2.0 * round(side * ratio**0.5 / 2))
+        for ratio in _RATIOS
+        for side in sides
+    )
+
+
+def _fitted(objects: NDArray[np.float64], levels: range, count: int) -> AnchorShapes:
+    """Give each object to the level whose stride suits it, then run k-means on log sizes."""
+    from scipy.cluster.vq import kmeans2
+
+    sizes = np.log2(objects.clip(min=2))
+    homes = np.rint(sizes.mean(1) - 2).clip(levels[0], levels[-1])
+    spread = np.linspace(-1, 1, count + 2)[1:-1]
+    fitted = []
+    for level in levels:
+        centres = level + 2 + np.stack([spread, -spread], 1)
+        if len(own := sizes[homes == level]) >= count:
+            by_aspect = np.array_split(own[np.argsort(own[:, 0] - own[:, 1])], count)
+            with warnings.catch_warnings(action="ignore"):  # an empty cluster keeps its start
+                centres, _ = kmeans2(own, np.stack([part.mean(0) for part in by_aspect]), 30)
+        fitted.append(tuple((round(2**w, 1), round(2**h, 1)) for w, h in centres.tolist()))
+    return tuple(fitted)
+
+
+def lay_out(shapes: AnchorShapes, images: Tensor, features: Sequence[Tensor]) -> Anchors:
+    """Centre each level's shapes on every cell of its feature map."""
+    grids = tuple((level.shape[2], level.shape[3]) for level in features)
+    build = _build if torch.compiler.is_compiling() else _cached
+    return build(shapes, (images.shape[1], images.shape[2]), grids, images.device)
+
+
+def _build(
+    shapes: AnchorShapes,
+    image: tuple[int, int],
+    grids: tuple[tuple[int, int], ...],
+    device: torch.device,
+) -> Anchors:
+    levels = []
+    for level, (rows, columns) in zip(shapes, grids, strict=True):
+        corners = [(-w / 2, -h / 2, w / 2, h / 2) for w, h in level]
+        ys = torch.arange(rows, device=device) * (image[0] // rows)
+        xs = torch.arange(columns, device=device) * (image[1] // columns)
+        y, x = torch.meshgrid(ys, xs, indexing="ij")
+        centres = torch.stack([x, y, x, y], -1).reshape(-1, 1, 4)
+        levels.append((centres + torch.tensor(corners, device=device)).reshape(-1, 4))
+    return Anchors(torch.cat(levels), tuple(len(level) for level in levels), len(shapes[0]))
+
+
+_cached = lru_cache(maxsize=128)(_build)

@@ -1,0 +1,74 @@
+"""uint8 images in, a feature pyramid out."""
+
+from collections import OrderedDict
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torchvision.ops import FeaturePyramidNetwork
+
+from detaug.augment.errors import InputError
+from detaug.detection.models.bodies import create_body
+from detaug.detection.models.dropblock import drop_blocks
+from detaug.detection.models.freezing import freeze
+from detaug.detection.settings import ModelSettings
+
+
+class Backbone(nn.Module):
+    """A classifier's feature maps, from the first pyramid level to stride 32."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, settings: ModelSettings) -> None:
+        super().__init__()
+        body = create_body(settings.backbone, settings.pretrained)
+        self.strides = [2**level for level in range(settings.levels[0], 6)]
+        by_stride = {stride: index for index, stride in enumerate(body.strides)}
+        if missing := [stride for stride in self.strides if stride not in by_stride]:
+            raise InputError(
+                f"backbone {settings.backbone!r} is unsuitable: it has no feature map at stride "
+                f"{missing[0]}, only at {sorted(by_stride)}."
+            )
+        self.used = [by_stride[stride] for stride in self.strides]
+        self.channels = [body.channels[index] for index in self.used]
+        self.dropblock = (settings.dropblock, settings.dropblock_size)
+        self.body = body.network
+        self.register_buffer("mean", 255 * torch.tensor(body.mean))
+        self.register_buffer("std", 255 * torch.tensor(body.std))
+
+        stages = settings.frozen_stages or 0
+        early = [i for stride, i in by_stride.items() if stages and stride <= 2 ** (stages + 1)]
+        freeze(self.body, max(early, default=None), self.used, settings.norm == "frozen")
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        # Permuting (B, H, W, 3) gives channels-last memory with no copy.
+        outputs = self.body((images - self.mean).div_(self.std).permute(0, 3, 1, 2))
+        features = []
+        for index, stride in zip(self.used, self.strides, strict=True):
+            level = _centred(outputs[index], images.shape[1] // stride, images.shape[2] // stride)
+            if self.training and self.dropblock[0]:
+                level = drop_blocks(level, *self.dropblock)
+            features.append(level)
+        return features
+
+
+class Pyramid(Backbone):
+    """A backbone with an FPN; `top` adds levels above stride 32."""
+
+    def __init__(self, settings: ModelSettings, top: nn.Module) -> None:
+        super().__init__(settings)
+        extra = top if settings.extra_levels else None
+        self.fpn = FeaturePyramidNetwork(self.channels, settings.channels, extra)
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        levels = OrderedDict((str(i), level) for i, level in enumerate(super().forward(images)))
+        return list(self.fpn(levels).values())
+
+
+def _centred(level: Tensor, rows: int, columns: int) -> Tensor:
+    """Unpadded convolutions (Inception, AlexNet) lose border cells: put the map on its grid."""
+    tall, wide = rows - level.shape[2], columns - level.shape[3]
+    if tall == wide == 0:
+        return level
+    return functional.pad(level, (wide - wide // 2, wide // 2, tall - tall // 2, tall // 2))

@@ -1,0 +1,111 @@
+"""Faster R-CNN's first stage: the region proposal network."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, distributed, nn
+from torch.nn import functional
+from torchvision.models.detection.rpn import RPNHead
+from torchvision.ops import nms
+
+from detaug.detection.models.anchors import Anchors
+from detaug.detection.models.boxes import clip, decode, encode, extent, take
+from detaug.detection.models.interface import Batch
+from detaug.detection.models.matching import Matches, match_by_iou, sample
+from detaug.detection.models.sparse import at_cells, by_cell, shapes_may_vary
+
+PROPOSAL_NMS_IOU = 0.7
+
+
+class Candidates(NamedTuple):
+    """Each level's best boxes, before suppression."""
+
+    boxes: Tensor  # (B, K, 4)
+    logits: Tensor  # (B, K); minus infinity for an empty box
+    counts: list[int]  # how many of the K are from each level
+
+
+class ProposalNetwork(nn.Module):
+    def __init__(self, channels: int, per_cell: int, sampled: int) -> None:
+        super().__init__()
+        self.head = RPNHead(channels, per_cell)
+        self.sampled = sampled
+
+    def forward(self, features: list[Tensor]) -> tuple[Tensor, Tensor]:
+        """Return (B, anchors) logits and (B, anchors, 4) deltas."""
+        logits, deltas = (by_cell(levels).float().flatten(1) for levels in self.head(features))
+        return logits, deltas.unflatten(1, (-1, 4))
+
+    def learn(
+        self, features: list[Tensor], anchors: Anchors, batch: Batch
+    ) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
+        """Return the same outputs, detached, and the losses."""
+        matches = match_by_iou(anchors.boxes, batch, 0.7, 0.3, rescue=True)
+        rows, matches = sample(matches, batch.seeds, self.sampled, self.sampled // 2)
+        if shapes_may_vary(rows):
+            # Only the sampled anchors have a gradient, so only they need a backward pass.
+            with torch.no_grad():
+                logits, deltas = self(features)
+            own_logits, own_deltas = self._at(features, rows, anchors.per_cell)
+        else:
+            logits, deltas = self(features)
+            own_logits, own_deltas = take(logits, rows), take(deltas, rows)
+        starts = anchors.boxes[rows]
+        errors = functional.binary_cross_entropy_with_logits(
+            own_logits, matches.positive.float(), reduction="none"
+        )
+        goal = encode(matches.targets(batch, starts)[0], starts)
+        class_loss, box_loss = sampled_losses(matches, errors, own_deltas, goal)
+        losses = {"proposal_class": class_loss, "proposal_box": box_loss}
+        return logits.detach(), deltas.detach(), losses
+
+    def _at(self, features: list[Tensor], rows: Tensor, per_cell: int) -> tuple[Tensor, Tensor]:
+        images = torch.arange(len(rows)).repeat_interleave(rows.shape[1])
+        hidden = at_cells([self.head.conv[0][0]], features, images, rows.flatten() // per_cell)
+        hidden = hidden.relu()[:, :, None, None]
+        pick = torch.arange(len(hidden)), rows.flatten() % per_cell
+        logits = self.head.cls_logits(hidden).view(-1, per_cell)[pick]
+        deltas = self.head.bbox_pred(hidden).view(-1, per_cell, 4)[pick]
+        return logits.float().view(rows.shape), deltas.float().view(*rows.shape, 4)
+
+
+def sampled_losses(
+    matches: Matches, class_errors: Tensor, deltas: Tensor, goal: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Class and box losses, as means over everything sampled on all ranks."""
+    taught = matches.positive | matches.negative
+    count = taught.sum().float()
+    if distributed.is_available() and distributed.is_initialized():
+        distributed.all_reduce(count)
+        count = count / distributed.get_world_size()
+    count = count.clamp(min=1e-3)
+    box_errors = functional.smooth_l1_loss(deltas, goal, reduction="none", beta=1 / 9).sum(-1)
+    return (class_errors * taught).sum() / count, (box_errors * matches.positive).sum() / count
+
+
+def best_candidates(
+    logits: Tensor, deltas: Tensor, anchors: Anchors, sizes: Tensor, count: int
+) -> Candidates:
+    levels, offset = [], 0
+    for level in logits.split(anchors.counts, 1):
+        levels.append(level.topk(min(count, level.shape[1])).indices + offset)
+        offset += level.shape[1]
+    rows = torch.cat(levels, 1)
+    boxes = clip(decode(take(deltas, rows), anchors.boxes[rows]), sizes[:, None])
+    logits = take(logits, rows).masked_fill(~(extent(boxes) >= 1e-3).all(-1), -torch.inf)
+    return Candidates(boxes, logits, [level.shape[1] for level in levels])
+
+
+def propose(candidates: Candidates, count: int) -> tuple[Tensor, Tensor]:
+    """Suppress within each level: (B, count, 4) proposals, best first, and which are real."""
+    boxes, logits, counts = candidates
+    kept = torch.full_like(logits, -torch.inf)
+    for image in range(len(boxes)):
+        levels = (values[image].split(counts) for values in (boxes, logits, kept))
+        for level_boxes, level_logits, level_kept in zip(*levels, strict=True):
+            rows = nms(level_boxes, level_logits, PROPOSAL_NMS_IOU)
+            level_kept[rows] = level_logits[rows]
+    best = kept.topk(min(count, kept.shape[1]))
+    real = best.values > -torch.inf
+    unit = (torch.arange(4, device=boxes.device) // 2).float()  # harmless filler: 0, 0, 1, 1
+    return torch.where(real[..., None], take(boxes, best.indices), unit), real

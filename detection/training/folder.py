@@ -1,0 +1,77 @@
+"""A run's folder: never overwritten, never shared, resumed only with the same settings."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from detaug.augment.errors import InputError
+from detaug.detection.checkpoints import Checkpoint
+from detaug.detection.config import Config, load_config
+from detaug.detection.files import write_atomic
+
+CONFIG, LAST, BEST, METRICS = "config.yaml", "last.pt", "best.pt", "metrics.json"
+
+
+def default_folder(source: str, resume: bool) -> Path:
+    """`runs/NAME`, then `runs/NAME-2`...: the first unused one, or to resume, the latest."""
+    if resume and Path(source).name == CONFIG:
+        return Path(source).parent
+    name = Path(source).stem
+    latest = folder = Path("runs") / name
+    number = 1
+    while _holds_a_run(folder):
+        number += 1
+        latest, folder = folder, folder.with_name(f"{name}-{number}")
+    return latest if resume else folder
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Hold the folder. The system releases the lock however the process ends."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file; --out needs a folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        held = FileLock(folder / ".lock").acquire(timeout=1)
+    except Timeout:
+        raise InputError(f"{folder} is in use by another process. Choose another --out.") from None
+    with held:
+        yield
+
+
+def earlier_work(folder: Path, config: Config, resume: bool) -> Checkpoint | None:
+    """Return the checkpoint to go on from, if any, after making sure that this is the same run."""
+    if not _holds_a_run(folder):
+        return None
+    if not resume:
+        raise InputError(f"{folder} already holds a run. Pass --resume, or choose another --out.")
+    checkpoint = Checkpoint.load(folder / LAST) if (folder / LAST).exists() else None
+    if checkpoint is None and (folder / METRICS).exists():
+        raise InputError(f"{folder} holds a finished run without its {LAST}. Choose another --out.")
+    before = (checkpoint.config if checkpoint else load_config(folder / CONFIG)).essentials()
+    changed = [
+        _difference(key, before[key], value)
+        for key, value in config.essentials().items()
+        if before[key] != value
+    ]
+    if changed:
+        raise InputError(f"cannot resume {folder} with other settings: {'; '.join(changed)}.")
+    return checkpoint
+
+
+def record_config(folder: Path, config: Config) -> None:
+    write_atomic(folder / CONFIG, config.to_yaml())
+
+
+def _holds_a_run(folder: Path) -> bool:
+    return any((folder / name).exists() for name in (CONFIG, LAST, BEST, METRICS))
+
+
+def _difference(key: str, before: object, now: object) -> str:
+    if isinstance(before, dict) and isinstance(now, dict):
+        if before["name"] == now["name"]:
+            return f"the policy {now['name']!r} has been edited"
+        before, now = before["name"], now["name"]
+    return f"{key} was {before!r} and is now {now!r}"

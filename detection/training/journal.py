@@ -1,0 +1,111 @@
+"""What a run remembers about itself, and writes to TensorBoard."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch.utils.tensorboard import SummaryWriter
+
+from detaug.detection.data.samples import Samples
+from detaug.detection.evaluation.detections import Detections
+from detaug.detection.models.interface import Batch
+from detaug.detection.reports.drawing import draw_boxes
+from detaug.detection.training.learner import Outcome
+
+_CURVE_POINTS = 100
+_PICTURES = 4
+
+
+@dataclass
+class Record:
+    """Plain data that is saved in `last.pt`, so that a resumed run reports the whole run."""
+
+    history: list[dict[str, float]] = field(default_factory=list)
+    recent_losses: list[float] = field(default_factory=list)  # since the last point of history
+    skipped: list[int] = field(default_factory=list)
+    best_map: float = -1.0
+    threshold: float = 0.5
+    timed_images: int = 0
+    timed_seconds: float = 0.0
+    waiting_seconds: float = 0.0
+
+    @property
+    def images_per_second(self) -> float:
+        return self.timed_images / max(self.timed_seconds, 1e-9)
+
+
+class Journal:
+    """Only the leading rank has a `folder`, and so a TensorBoard file."""
+
+    def __init__(self, record: Record, folder: Path | None, step: int, total: int) -> None:
+        self.record, self.total = record, total
+        self.loss = 0.0
+        self.board: Any = None
+        if folder:
+            # purge_step hides what a killed run logged after its last checkpoint.
+            self.board = SummaryWriter(folder, purge_step=step + 1)  # type: ignore[no-untyped-call]
+
+    def steps(self, outcomes: Sequence[Outcome]) -> None:
+        """Read some steps' figures, with one wait for the device."""
+        rows = torch.stack([outcome.values for outcome in outcomes]).tolist()
+        record = self.record
+        for outcome, (*losses, skipped) in zip(outcomes, rows, strict=True):
+            if skipped:
+                record.skipped.append(outcome.step)
+            else:
+                self.loss = sum(losses)
+                record.recent_losses.append(self.loss)
+            due = outcome.step % max(1, self.total // _CURVE_POINTS) == 0
+            if due and record.recent_losses:
+                mean = float(np.mean(record.recent_losses))
+                record.history.append({"step": outcome.step, "loss": mean})
+                record.recent_losses = []
+            if not skipped and (due or outcome.step % 10 == 0):
+                figures = {f"loss/{n}": v for n, v in zip(outcome.names, losses, strict=True)}
+                figures |= {"loss/total": self.loss, "train/learning_rate": outcome.rate}
+                self._scalars(outcome.step, figures)
+
+    def timing(self, step: int, images: int, seconds: float, waiting: float) -> None:
+        self.record.timed_images += images
+        self.record.timed_seconds += seconds
+        self.record.waiting_seconds += waiting
+        speed, share = images / seconds, waiting / seconds
+        self._scalars(step, {"train/images_per_second": speed, "train/data_wait_share": share})
+
+    def validation(self, step: int, mean_ap: float, ap50: float) -> None:
+        history = self.record.history
+        if not history or history[-1]["step"] != step:
+            history.append({"step": step})
+        history[-1] |= {"map": mean_ap, "map50": ap50}
+        self._scalars(step, {"val/map": mean_ap, "val/map50": ap50})
+
+    def augmented(self, step: int, batch: Batch, classes: Sequence[str]) -> None:
+        images, boxes, labels = (values[:_PICTURES].cpu().numpy() for values in batch[:3])
+        for i, image in enumerate(images):
+            real = labels[i] >= 0
+            drawn = draw_boxes(image, boxes[i][real], classes, labels[i][real])
+            self._picture(f"augmented/{i}", drawn, step)
+
+    def predicted(self, step: int, samples: Samples, found: Detections) -> None:
+        for i in range(min(_PICTURES, len(samples))):
+            image, rows = samples.image(i), (found.images == i)
+            rows &= found.scores >= self.record.threshold
+            boxes = found.boxes[rows] * image.shape[1] / samples.split.sizes[i, 0]
+            drawn = draw_boxes(image, boxes, samples.split.classes, found.labels[rows])
+            self._picture(f"predicted/{i}", drawn, step)
+
+    def close(self) -> None:
+        if self.board:
+            self.board.close()
+
+    def _scalars(self, step: int, figures: dict[str, float]) -> None:
+        for name, value in figures.items() if self.board else ():
+            self.board.add_scalar(name, value, step)
+
+    def _picture(self, name: str, image: NDArray[np.uint8], step: int) -> None:
+        if self.board:
+            self.board.add_image(name, image, step, dataformats="HWC")

@@ -1,0 +1,72 @@
+"""The model that a run begins with: fresh, or carried over from another trained detector."""
+
+import logging
+
+import torch
+
+from detaug.detection.checkpoints import Checkpoint
+from detaug.detection.config import Config
+from detaug.detection.models.build import build_detector, resolve
+from detaug.detection.models.interface import Detector
+from detaug.detection.settings import ModelSettings
+from detaug.detection.training.data import TrainingData
+
+log = logging.getLogger(__name__)
+
+# The settings that trained weights are tied to. The others say how to train, and stay the run's.
+_STRUCTURE = (
+    "arch",
+    "backbone",
+    "channels",
+    "first_level",
+    "extra_levels",
+    "anchors",
+    "retinanet.convs",
+    "faster_rcnn.hidden",
+)
+
+
+def starting_model(config: Config, data: TrainingData) -> tuple[ModelSettings, Detector]:
+    """Return the resolved architecture and the model, which the seed alone decides."""
+    objects, classes = data.object_sizes(config.data.image_size), data.train.classes
+    if config.start_from is None:
+        architecture = resolve(config.model, objects)
+        torch.manual_seed(config.seed)
+        return architecture, build_detector(architecture, len(classes), load_backbone=True)
+
+    source = Checkpoint.load(config.start_from)
+    theirs = config.model_copy(update={"model": source.architecture}).flat()
+    structure = {f"model.{key}": theirs[f"model.{key}"] for key in _STRUCTURE}
+    architecture = resolve(config.updated(structure | {"model.pretrained": True}).model, objects)
+    torch.manual_seed(config.seed)
+    model = build_detector(architecture, len(classes), load_backbone=False)
+    shared = _carry_over(source, model, classes)
+    log.info(
+        f"Starting from {config.start_from} and its architecture ({architecture.arch}, "
+        f"{architecture.backbone}); {shared} of {len(classes)} classes carry over by name."
+    )
+    return architecture, model
+
+
+def _carry_over(source: Checkpoint, model: Detector, classes: tuple[str, ...]) -> int:
+    """Copy every weight, and of the class-specific ones those of classes with the same name."""
+    known = {name.casefold(): i for i, name in enumerate(source.classes)}
+    ours = [i for i, name in enumerate(classes) if name.casefold() in known]
+    theirs = [known[classes[i].casefold()] for i in ours]
+    weights, fresh = dict(source.weights), model.state_dict()
+    their_rows = source.detector().class_rows()
+    for name, rows in model.class_rows().items():
+        merged = fresh[name].clone()
+        merged[_unowned(rows, len(merged))] = weights[name][
+            _unowned(their_rows[name], len(weights[name]))
+        ]
+        merged[rows[ours]] = weights[name][their_rows[name][theirs]]
+        weights[name] = merged
+    # Frozen and ordinary BatchNorm differ by a step counter, which nothing reads.
+    model.load_state_dict({name: weights.get(name, value) for name, value in fresh.items()})
+    return len(ours)
+
+
+def _unowned(rows: torch.Tensor, count: int) -> torch.Tensor:
+    """The rows that belong to no class: the background's."""
+    return ~torch.isin(torch.arange(count), rows)
