@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from detaug.augment.errors import InputError
-from detaug.cli import train
+from detaug.cli import compare, eval, train, transfer
 from detaug.detection.reports.terminal import LogHandler, say
 
 app = typer.Typer(
@@ -19,6 +19,9 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command("train")(train.train)
+app.command("eval")(eval.evaluate)
+app.command("compare")(compare.compare)
+app.command("transfer")(transfer.transfer)
 
 
 @app.callback(invoke_without_command=True)

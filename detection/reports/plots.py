@@ -25,6 +25,7 @@ _STYLE: dict[Any, Any] = {
     "grid.color": "#e8ebef",
     "legend.frameon": False,
 }
+_FEW_POINTS = 12  # so few are each marked
 _VERDICT_COLOURS: dict[str | None, str] = {BETTER: "#1a7f4b", WORSE: "#c0392b"}
 
 
@@ -40,12 +41,16 @@ def line_plot(
     xlabel: str,
     ylabel: str,
     *,
-    markers: bool = False,
-    xticks: Sequence[float] = (),
-    zero_line: bool = False,
+    colours: Sequence[str] = (),
+    log_ticks: Sequence[float] = (),
+    gains: bool = False,
 ) -> str:
-    """Draw titled panels on one scale. A line's name gives it one colour in all of them."""
-    names = list(dict.fromkeys(name for lines in panels.values() for name in lines))
+    """Draw titled panels on one scale.
+
+    Lines take colours in the order that their names appear, in `colours` and then in the panels.
+    `log_ticks` makes the x axis logarithmic, and `gains` marks zero.
+    """
+    names = list(dict.fromkeys([*colours, *(name for lines in panels.values() for name in lines)]))
     columns = min(len(panels), 4)
     rows = -(-len(panels) // columns)
     size = (7, 3.6) if columns == 1 else (10, 0.8 + rows * (2 if columns == 4 else 2.8))
@@ -57,13 +62,15 @@ def line_plot(
             axes.grid()
             for name, line in lines.items():
                 turn, colour = divmod(names.index(name), 10)
-                style = ("o" if markers else "") + ("-", "--", ":")[turn % 3]
+                style = ("o" if np.size(line.x) <= _FEW_POINTS else "") + ("-", "--", ":")[turn % 3]
                 (handles[name],) = axes.plot(line.x, line.y, style, color=f"C{colour}", ms=4)
                 if line.band:
                     axes.fill_between(line.x, *line.band, color=f"C{colour}", alpha=0.15, lw=0)
-            if xticks:
-                axes.set_xticks(xticks)
-            if zero_line:
+            if log_ticks:
+                axes.set_xscale("log")
+                axes.set_xticks(log_ticks, [f"{tick:,}" for tick in log_ticks])
+                axes.minorticks_off()
+            if gains:
                 axes.axhline(0, color="#566072", lw=1)
         for axes in grid[len(panels) :]:
             axes.remove()

@@ -19,15 +19,15 @@ def score_tables(columns: Mapping[str, Scores]) -> list[Table]:
         per_class = _rows([scores.per_class for scores in group.values()])
         absent = any("n/a" in row[1:] for row in per_class)
         note = "n/a: no object of that class to score; left out of the mean." if absent else ""
-        headline = _rows([_headline(scores) for scores in group.values()])
+        figures = _rows([headline(scores) for scores in group.values()])
         tables += [
             Table(f"Per class: {PROTOCOLS[protocol]}", ["class", *group], per_class, note),
-            Table(PROTOCOLS[protocol], ["figure", *group], headline, _limits(group)),
+            Table(PROTOCOLS[protocol], ["figure", *group], figures, _limits(group)),
         ]
     return tables
 
 
-def _headline(scores: Scores) -> Figures:
+def headline(scores: Scores) -> Figures:
     named = {name.replace("_", " "): value for name, value in scores.coco.items() if name != "AP"}
     return {"mAP": scores.map, **named}
 

@@ -1,0 +1,59 @@
+"""`detaug eval`"""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from detaug.cli import options
+
+
+class Protocol(StrEnum):
+    coco = "coco"
+    voc07 = "voc07"
+    voc12 = "voc12"
+
+
+def evaluate(
+    checkpoints: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[CHECKPOINT]...", help="Checkpoints, or run folders."),
+    ] = None,
+    detections: Annotated[
+        list[Path] | None, typer.Option(help="A COCO results file to score. Repeatable.")
+    ] = None,
+    data: options.Data = None,
+    images: options.Images = None,
+    split: Annotated[
+        str | None, typer.Option(help="The split to score. [default: the validation split]")
+    ] = None,
+    metric: Annotated[
+        Protocol | None, typer.Option(help="The protocol. [default: the checkpoint's, or coco]")
+    ] = None,
+    official: Annotated[
+        bool, typer.Option("--official", help="Score with pycocotools: slower, same figures.")
+    ] = False,
+    out: Annotated[
+        Path | None,
+        typer.Option(help="A folder for report.html, Markdown, CSV and COCO results JSON."),
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Score checkpoints or a results file, and explain the score."""
+    from detaug.detection.evaluation.evaluate import Request, evaluate
+    from detaug.detection.reports import evaluation as report
+    from detaug.detection.reports.terminal import print_json
+
+    checkpoints, detections = checkpoints or [], detections or []
+    if out:
+        report.check_outputs(out, checkpoints, detections)
+    request = Request(data, images, split, metric.value if metric else None, official)
+    evaluations = evaluate(checkpoints, detections, request)
+    if as_json:
+        print_json({"results": [evaluation.to_json() for evaluation in evaluations]})
+    else:
+        for table in report.evaluation_tables(evaluations):
+            table.show()
+    if out:
+        report.write_evaluation(out, evaluations, len(checkpoints))

@@ -1,0 +1,136 @@
+"""A comparison as one page to send to a colleague, and as Markdown."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from statistics import fmean
+
+import cv2
+import numpy as np
+
+from detaug.augment import load
+from detaug.detection.data.samples import Samples, needed_long_side
+from detaug.detection.evaluation.statistics import Gain, paired_gain
+from detaug.detection.experiments.comparison import Comparison, Row, data_name
+from detaug.detection.files import write_atomic
+from detaug.detection.reports import comparison as words
+from detaug.detection.reports.drawing import draw_boxes
+from detaug.detection.reports.html import image_uri, render
+from detaug.detection.reports.plots import Line, gain_plot, line_plot
+from detaug.detection.reports.tables import Table
+
+log = logging.getLogger(__name__)
+
+_SAMPLES = 5
+_SAMPLE_PX = 320
+
+
+def write_comparison(folder: Path, comparison: Comparison) -> None:
+    tables = [words.summary_table(comparison), *words.breakdown_tables(comparison, "per_class")]
+    write_atomic(folder / "report.md", "\n".join(table.markdown() for table in tables))
+    write_atomic(folder / "report.html", comparison_page(comparison))
+    log.info(f"Wrote {folder / 'report.html'}")
+
+
+def comparison_page(comparison: Comparison) -> str:
+    gains = [(row, gain) for row, gain in comparison.gains() if gain]
+    dots = {row.arm.name + words.at_size(row.arm.train_size): gain for row, gain in gains}
+    policies = {row.arm.augment: row for row in comparison.rows}
+    config = comparison.rows[0].arm.config
+    settings = config.essentials() | {"augment": comparison.rows[0].arm.augment}
+    return render(
+        "comparison.html",
+        title=f"What helps on {data_name(config)}?",
+        verdicts=words.verdicts(comparison),
+        summary=words.summary_table(comparison),
+        reference=comparison.rows[0].arm.name,
+        gains=gain_plot(dots, "gain in mAP"),
+        by_train_size=_by_train_size(gains, _names(comparison))
+        if len(comparison.groups) > 1
+        else None,
+        per_class=words.breakdown_tables(comparison, "per_class"),
+        by_size=words.breakdown_tables(comparison, "by_size"),
+        by_iou=words.breakdown_tables(comparison, "by_iou"),
+        iou_plot=_by_iou(comparison),
+        map_curves=_learning_curves(comparison, "map", "validation mAP", 100),
+        loss_curves=_learning_curves(comparison, "loss", "training loss", 1),
+        samples={name: _samples(row) for name, row in policies.items()},
+        runs=words.runs_table(comparison),
+        settings=Table(
+            "Settings of the first run",
+            ["setting", "value"],
+            [[key, str(value)] for key, value in settings.items() if value is not None],
+            text_columns=2,
+        ),
+    )
+
+
+def _gain_line(gains: Mapping[float, Gain]) -> Line:
+    ends = 100 * np.array([gain.interval or (gain.mean, gain.mean) for gain in gains.values()])
+    return Line(list(gains), ends.mean(axis=1), (ends[:, 0], ends[:, 1]))
+
+
+def _by_train_size(gains: Sequence[tuple[Row, Gain]], names: Sequence[str]) -> str:
+    series: dict[str, dict[float, Gain]] = {}
+    for row, gain in gains:
+        series.setdefault(row.arm.name, {})[len(row.train)] = gain
+    lines = {name: _gain_line(points) for name, points in series.items()}
+    sizes = sorted({size for points in series.values() for size in points})
+    return line_plot(
+        {"": lines}, "training images", "gain in mAP", colours=names, log_ticks=sizes, gains=True
+    )
+
+
+def _by_iou(comparison: Comparison) -> str:
+    panels = {}
+    for size, (reference, *others) in comparison.groups.items():
+        theirs = reference.figures("by_iou")
+        panels[words.at_size(size)] = {
+            row.arm.name: _gain_line(
+                {
+                    float(iou): paired_gain(ours, theirs[iou])
+                    for iou, ours in row.figures("by_iou").items()
+                }
+            )
+            for row in others
+        }
+    return line_plot(
+        panels, "IoU that a hit needs", "gain in AP", gains=True, colours=_names(comparison)
+    )
+
+
+def _learning_curves(comparison: Comparison, key: str, label: str, scale: float) -> str:
+    def curve(row: Row) -> Line:
+        steps: dict[float, list[float]] = {}
+        for record in (record for run in row.runs for record in run.history if key in record):
+            steps.setdefault(record["step"], []).append(scale * record[key])
+        x = sorted(steps)
+        mean, low, high = ([summary(steps[step]) for step in x] for summary in (fmean, min, max))
+        return Line(x, mean, (low, high))
+
+    panels = {
+        words.at_size(size): {row.arm.name: curve(row) for row in rows}
+        for size, rows in comparison.groups.items()
+    }
+    return line_plot(panels, "step", label)
+
+
+def _names(comparison: Comparison) -> list[str]:
+    return [row.arm.name for row in comparison.rows]
+
+
+def _samples(row: Row) -> list[str]:
+    """The same training images for every policy, as the network sees them."""
+    split, size = row.train, row.arm.config.data.image_size
+    pipeline = load(row.arm.config.augment, size=size)
+    samples = Samples(split, needed_long_side(size, pipeline.max_zoom))
+    labelled = np.flatnonzero(np.diff(split.offsets))
+    pictures = []
+    for image in labelled[:: max(1, len(labelled) // _SAMPLES)][:_SAMPLES]:
+        sample = pipeline.run(samples[image], np.random.default_rng(image), others=samples.draw)
+        pixels = cv2.resize(sample.image, (_SAMPLE_PX, _SAMPLE_PX), interpolation=cv2.INTER_AREA)
+        boxes = sample.boxes * _SAMPLE_PX / size
+        pictures.append(
+            image_uri(draw_boxes(np.asarray(pixels), boxes, split.classes, sample.labels))
+        )
+    return pictures
