@@ -53,5 +53,5 @@ def train(
     if as_json:
         print_json(metrics | {"out": str(folder)})
     else:
-        for table in reversed(score_tables({folder.resolve().name: Scores.from_json(metrics)})):
+        for table in score_tables({folder.resolve().name: Scores.from_json(metrics)}):
             table.show()

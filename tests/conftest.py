@@ -58,3 +58,8 @@ def trained(detaug, tiny, tmp_path_factory):
     result = detaug("train", "demo", *tiny, "--out", folder)
     assert result.code == 0, result.err
     return folder
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not pytest.importorskip("torch").cuda.is_available():
+        pytest.skip("needs a CUDA device")
