@@ -1,135 +1,70 @@
-"""Read COCO JSON. Only the fields below are decoded, so polygons cost no objects."""
+"""Read COCO data: one split a JSON file."""
 
-import codecs
-import mmap
+import os
 import re
+from collections import Counter
 from collections.abc import Sequence
-from itertools import chain
+from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from detaug.detection.data.coco_json import Category, Document, Id, Image, corners, decode
 from detaug.detection.data.drafts import Draft, check_crowding
 from detaug.detection.data.finder import ImageFinder
 from detaug.detection.data.findings import FileError, Findings, counted
 from detaug.detection.data.index import Split
-from detaug.detection.data.names import WHOLE, class_name, split_name
+from detaug.detection.data.names import WHOLE, class_name, role, split_name
 
-Id = int | float | str
-T = TypeVar("T")
-
-_OTHER_TASKS = ("captions", "person_keypoints", "panoptic", "stuff", "image_info")
-_NO_BOX = (np.nan,) * 4
-
-
-class _Image(msgspec.Struct, gc=False):
-    id: Id
-    file_name: str | None = None
-    coco_url: str | None = None  # LVIS has no file_name
-    width: float | None = None
-    height: float | None = None
-
-
-class _Annotation(msgspec.Struct, gc=False):
-    image_id: Id
-    category_id: Id | None = None
-    bbox: tuple[float, ...] | None = None
-    area: float | None = None
-    iscrowd: bool | None = None
-    ignore: bool | None = None
-    score: float | None = None
-
-
-class _Category(msgspec.Struct):
-    id: int
-    name: str | int
-    supercategory: str | int | None = None
-    keypoints: list[str | int] | None = None
-
-
-class _Document(msgspec.Struct):
-    images: list[_Image] | None = None
-    annotations: list[_Annotation] | None = None
-    categories: list[_Category] | None = None
-
-
-class _Outline(msgspec.Struct, gc=False):
-    segmentation: msgspec.Raw = msgspec.Raw(b"null")
-
-
-class _Outlines(msgspec.Struct):
-    annotations: list[_Outline]
-
-
-def is_coco(path: Path) -> bool:
-    """Tell a COCO file, even a damaged one, from other JSON, without parsing it."""
-    if not path.is_file() or not path.stat().st_size:
-        return False
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
-        if not re.match(rb"(\xef\xbb\xbf)?\s*\{", text):
-            return False
-        return bool(re.search(rb'"images"\s*:\s*\[\s*\{|"image_id"\s*:', text))
+_OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "image_info_")
 
 
 def read_coco(
     files: Sequence[Path], root: Path, finder: ImageFinder, findings: Findings
 ) -> list[Draft]:
-    """Read one split a file, passing over captions, keypoints and results where boxes exist."""
+    """Read the files with boxes; keypoints and scored boxes serve only where nothing else does."""
     wanted = [file for file in files if not file.name.startswith(_OTHER_TASKS)] or files
-    documents = {}
+    passed = {file: "is for another task" for file in files if file not in wanted}
+    drafts, spares, parents = [], [], set()
     for file in wanted:
         try:
-            documents[file] = _decode(file, _Document)
+            document = decode(file, Document)
+            if lack := _lack(file, document):
+                passed[file] = lack
+                continue
+            name = split_name(file.with_suffix(""), root)
+            draft = _draft(file, name, document, finder, findings)
         except FileError as error:
-            findings.error("unreadable-annotations", file, error.cause)
-    names = {file: split_name([*file.parent.relative_to(root).parts, file.stem]) for file in wanted}
-    purposes = {file: _other_purpose(document) for file, document in documents.items()}
-    covered = {names[file] for file, purpose in purposes.items() if purpose is None}
-    drafts, parents = [], set()
-    for file in files:
-        purpose = purposes.get(file) if file in wanted else "it is for another task"
-        usable = purpose in ("it holds keypoints", "it holds scored detections")
-        spare = names.get(file) in covered or (names.get(file) == WHOLE and bool(covered))
-        if purpose and (spare or not usable):
-            findings.note("file-passed-over", file, f"passed over: {purpose}.")
-        elif file in documents:
-            document = documents.pop(file)
-            parents |= _parents(document.categories or [])
-            drafts.append(_draft(file, names[file], document, finder, findings))
+            findings.error("unreadable-annotations", error.file, error.cause)
+            continue
+        parents |= _parents(document.categories or [])
+        (spares if _is_spare(document) else drafts).append(draft)
+    roles = {role(draft.split.name) for draft in drafts}
+    for spare in spares:
+        if role(spare.split.name) in roles or (roles and spare.split.name == WHOLE):
+            passed[spare.origin] = "holds keypoints or scored detections"
+        else:
+            drafts.append(spare)
+    for file, reason in passed.items():
+        findings.note("file-passed-over", file, f"passed over: it {reason}.")
     return _without_unused(parents, drafts, findings)
 
 
-def _other_purpose(document: _Document) -> str | None:
-    if not document.images:
-        return "it lists no images"
-    if not document.categories:
-        return "it lists no categories"
-    if document.annotations is None:
-        return "it has no annotations"
-    if all(category.keypoints for category in document.categories):
-        return "it holds keypoints"
-    if document.annotations and all(a.score not in (None, 1) for a in document.annotations):
-        return "it holds scored detections"
-    return None
+def _lack(file: Path, document: Document) -> str | None:
+    """Say why a file holds nothing to detect; with boxes, a missing table is an error."""
+    tables = {"images": document.images, "categories": document.categories}
+    if missing := next((name for name, table in tables.items() if not table), None):
+        if any(annotation.bbox for annotation in document.annotations or []):
+            raise FileError(file, f"it has boxes, but no `{missing}`.")
+        return f"lists no {missing}"
+    return "has no annotations" if document.annotations is None else None
 
 
-def _decode(path: Path, shape: type[T]) -> T:
-    try:
-        with path.open("rb") as file:
-            text = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-        start = len(codecs.BOM_UTF8) if text[:3] == codecs.BOM_UTF8 else 0
-        return msgspec.json.decode(text[start:], type=shape, strict=False)
-    except msgspec.ValidationError as error:
-        raise FileError(path, f"not in COCO's layout: {error}.") from None
-    except UnicodeDecodeError:
-        raise FileError(path, "not a text file in UTF-8. Save it as UTF-8.") from None
-    except RecursionError:
-        raise FileError(path, "nested too deeply to be COCO JSON.") from None
-    except (msgspec.DecodeError, ValueError) as error:
-        raise FileError(path, f"not valid JSON in UTF-8: {error}.") from None
+def _is_spare(document: Document) -> bool:
+    scores = (annotation.score not in (None, 1) for annotation in document.annotations or [])
+    scored = bool(document.annotations) and all(scores)
+    return scored or all(category.keypoints for category in document.categories or [])
 
 
 def _key(id_: Id | None) -> Id | None:
@@ -148,7 +83,7 @@ def _positions(ids: list[Id | None], known: dict[Id | None, int]) -> NDArray[np.
 
 
 def _draft(
-    file: Path, name: str, document: _Document, finder: ImageFinder, findings: Findings
+    file: Path, name: str, document: Document, finder: ImageFinder, findings: Findings
 ) -> Draft:
     annotations = document.annotations or []
     images, image_of = _images(file, document.images or [], findings)
@@ -175,11 +110,11 @@ def _draft(
         name=name,
         classes=tuple(categories),
         category_ids=tuple(categories.values()),
-        paths=np.array(_paths(file, name, images, finder)),
+        paths=np.array(_paths(file, name, images, finder, findings)),
         image_ids=_image_ids(images),
         sizes=np.nan_to_num(sizes).clip(0, 2**31 - 1).round().astype(np.int32),
         offsets=np.concatenate([[0], np.cumsum(counts)]),
-        boxes=_boxes(file, annotations)[rows],
+        boxes=corners(file, annotations)[rows],
         labels=labels[rows].astype(np.int32),
         areas=np.array([a.area or 0.0 for a in annotations], np.float64)[rows],
         crowd=np.array([a.iscrowd or False for a in annotations], bool)[rows],
@@ -189,14 +124,14 @@ def _draft(
 
 
 def _images(
-    file: Path, listed: list[_Image], findings: Findings
-) -> tuple[list[_Image], dict[Id | None, int]]:
+    file: Path, listed: list[Image], findings: Findings
+) -> tuple[list[Image], dict[Id | None, int]]:
     """Return the distinct images, and each id's position among them."""
-    images: list[_Image] = []
+    images: list[Image] = []
     by_id: dict[Id | None, int] = {}
-    by_name: dict[Id, int] = {}
+    by_name: dict[str, int] = {}
     for image in listed:
-        position = by_name.setdefault(image.file_name or image.coco_url or image.id, len(images))
+        position = by_name.setdefault(image.name, len(images))
         if by_id.setdefault(_key(image.id), position) != position:
             other = images[by_id[_key(image.id)]].file_name
             cause = f"{other!r} and {image.file_name!r} share the image id {image.id!r}"
@@ -209,27 +144,36 @@ def _images(
     return images, by_id
 
 
-def _image_ids(images: list[_Image]) -> NDArray[np.int64] | NDArray[np.str_]:
+def _image_ids(images: list[Image]) -> NDArray[np.int64] | NDArray[np.str_]:
     ids = [int(i.id) if isinstance(i.id, float) and i.id.is_integer() else i.id for i in images]
     if all(isinstance(id_, int) and abs(id_) < 2**63 for id_ in ids):
         return np.array(ids, np.int64)
     return np.array([str(id_) for id_ in ids])
 
 
-def _paths(file: Path, split: str, images: list[_Image], finder: ImageFinder) -> list[str]:
+def _paths(
+    file: Path, split: str, images: list[Image], finder: ImageFinder, findings: Findings
+) -> list[str]:
     """Locate each image; one that is nowhere keeps the path at which it was expected."""
     near = str(file.parent)
-    names = [image.file_name or image.coco_url or str(image.id) for image in images]
+    names = [image.name.replace("\\", "/") for image in images]
     found = [finder.find(name, near, split) if finder.folders else None for name in names]
-    home = next((Path(path).parent for path in found if path), finder.root)
-    return [
-        path or (name if name.startswith("/") else f"{home}/{name}".replace("\\", "/"))
-        for path, name in zip(found, names, strict=True)
-    ]
+    claims = Counter(filter(None, found))
+    for position, path in enumerate(found):
+        # With a/1.jpg missing, its name alone would lead to b/1.jpg.
+        if path and claims[path] > 1 and not Path(path).as_posix().endswith(names[position]):
+            found[position] = None
+    folders = Counter(path.rpartition(os.sep)[0] for path in claims)
+    for folder, count in folders.items():
+        if {role(split), role(split_name(Path(folder), finder.root))} == {"train", "val"}:
+            message = f"{counted(count, 'image')} of {split!r} found only in {folder}."
+            findings.warn("images-of-another-split", file, message, count)
+    home = next(iter(folders), finder.root)
+    return [path or f"{home}/{name.lstrip('/')}" for path, name in zip(found, names, strict=True)]
 
 
 def _categories(
-    file: Path, listed: list[_Category], findings: Findings
+    file: Path, listed: list[Category], findings: Findings
 ) -> tuple[dict[str, int], dict[Id | None, int]]:
     """Return each class's id, in order of id, and each id's label."""
     parents = {category.id for category in listed if _is_parent(category, listed)}
@@ -250,13 +194,13 @@ def _categories(
     return ids, {id_: labels[name] for id_, name in names.items()}
 
 
-def _is_parent(category: _Category, listed: list[_Category]) -> bool:
+def _is_parent(category: Category, listed: list[Category]) -> bool:
     return category.id == 0 and any(
         other.id != 0 and other.supercategory == category.name for other in listed
     )
 
 
-def _parents(listed: list[_Category]) -> set[str]:
+def _parents(listed: list[Category]) -> set[str]:
     names = [class_name(str(category.name)) for category in listed]
     return {
         name
@@ -272,32 +216,8 @@ def _without_unused(parents: set[str], drafts: list[Draft], findings: Findings) 
     for name in sorted(unused):
         message = f"left out category {name!r}, an unused parent of the others."
         findings.note("parent-class", drafts[0].origin, message)
+    kept = ([name for name in draft.split.classes if name not in unused] for draft in drafts)
     return [
-        Draft(
-            d.split.with_classes([c for c in d.split.classes if c not in unused]),
-            d.origin,
-            d.sources,
-        )
-        for d in drafts
+        replace(draft, split=draft.split.with_classes(classes))
+        for draft, classes in zip(drafts, kept, strict=True)
     ]
-
-
-def _boxes(file: Path, annotations: list[_Annotation]) -> NDArray[np.float64]:
-    """Return xyxy boxes: from `bbox`, else from the polygon, else NaN."""
-    written = [annotation.bbox or _NO_BOX for annotation in annotations]
-    if set(map(len, written)) - {4}:
-        row = next(row for row, box in enumerate(written) if len(box) != 4)
-        cause = f"annotations[{row}] has bbox {list(written[row])}; expected [x, y, width, height]."
-        raise FileError(file, cause)
-    boxes = np.fromiter(chain.from_iterable(written), np.float64, 4 * len(written)).reshape(-1, 4)
-    boxes[:, 2:] += boxes[:, :2]
-    if len(boxless := np.flatnonzero(np.isnan(boxes[:, 0]))):
-        outlines = _decode(file, _Outlines).annotations
-        for row in boxless:
-            try:
-                polygons = msgspec.json.decode(outlines[row].segmentation)
-                points = np.hstack(polygons).astype(np.float64).reshape(-1, 2)
-                boxes[row] = *points.min(axis=0), *points.max(axis=0)
-            except (TypeError, ValueError):  # no polygon either: repairs report the box
-                continue
-    return boxes

@@ -38,7 +38,8 @@ class Dataset:
         groups: dict[str, list[tuple[int, str]]] = {}
         for known in self.splits:
             known_group, _, known_base = known.lower().rpartition("/")
-            if group not in ("", known_group):
+            only_year = not known_group and f"voc{group}" in self.splits[known].paths[0].lower()
+            if group not in ("", known_group) and not only_year:
                 continue
             if known_base == base:
                 groups.setdefault(known_group, []).append((3, known))

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from detaug.detection.data.finder import ImageFinder
 from detaug.detection.data.findings import FileError, Findings
 from detaug.detection.data.index import Split
+from detaug.detection.data.names import WHOLE, split_name
 
 MAX_BOXES = 25_000  # in one image
 
@@ -99,11 +100,21 @@ def by_image(records: Iterable[Record]) -> dict[str, Record]:
 
 
 def background(image: str, findings: Findings) -> Record:
-    findings.note("no-label-file", image, "no annotation file; kept as an image without objects.")
+    findings.warn("no-label-file", image, "no annotation file; kept as an image without objects.")
     return Record(image, image)
 
 
-def unlabelled_neighbours(labelled: dict[str, Record], finder: ImageFinder) -> list[str]:
-    """Return the images without an annotation file in the folders of those that have one."""
-    folders = sorted({image.rpartition(os.sep)[0] for image in labelled} & finder.folders.keys())
-    return [image for f in folders for image in finder.images_in(f) if image not in labelled]
+def by_folder(sources: dict[str, str], root: Path, finder: ImageFinder) -> dict[str, list[str]]:
+    """Split annotated images, and the others in their folders, by the names of the folders.
+
+    `sources` maps each annotated image to its annotation file.
+    """
+    folders = sorted({image.rpartition(os.sep)[0] for image in sources} & finder.folders.keys())
+    neighbours = [image for folder in folders for image in finder.images_in(folder)]
+    groups: dict[str, list[str]] = {}
+    for image in dict.fromkeys([*sources, *neighbours]):
+        name = split_name(Path(image).parent, finder.root)
+        if name == WHOLE and image in sources:
+            name = split_name(Path(sources[image]).parent, root)
+        groups.setdefault(name, []).append(image)
+    return groups

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import takewhile
 from pathlib import Path
 from urllib.parse import unquote
@@ -41,22 +41,23 @@ class ImageFinder:
     def images_in(self, folder: str) -> list[str]:
         return [folder + os.sep + name for names in self.folders[folder].values() for name in names]
 
+    def knows(self, image_stem: str) -> bool:
+        return folded(image_stem) in self._homes
+
     def find(self, written: str, near: str, split: str = "") -> str | None:
         """Return the image that a file in folder `near`, of that split, calls `written`."""
-        route, _, name = written.replace("\\", "/").rpartition("/")
-        key = folded(stem(name))
-        if key not in self._homes:
-            plain = unquote(name.partition("?")[0])
-            name = plain if folded(stem(plain)) in self._homes else _UPLOAD_PREFIX.sub("", plain)
-            key = folded(stem(name))
-            if key not in self._homes:
-                return None
+        route, _, last = written.replace("\\", "/").rpartition("/")
+        for name in _spellings(last):
+            if (key := folded(stem(name))) in self._homes:
+                break
+        else:
+            return None
         folders = self._closest(key, route, near, split) if self._namesakes else self._homes[key]
         found = [folder + os.sep + file for folder in folders for file in self.folders[folder][key]]
         if len(found) > 1:
             same = [file for file in found if folded(file).endswith(os.sep + folded(name))]
             found = [file for file in same if file.endswith(name)] or same or found
-        if len(found) > 1:
+        if len(found) > 1 and len(set(map(os.path.realpath, found))) > 1:
             raise FileError(
                 near,
                 f"image {written!r} is ambiguous: it could be {found[0]} or {found[1]}. "
@@ -100,6 +101,14 @@ class ImageFinder:
             len(set(parts[shared:]) & {*near_parts[shared:], folded(split)}),
             parts[-1] in _IMAGE_FOLDERS,
         )
+
+
+def _spellings(name: str) -> Iterator[str]:
+    yield name
+    yield f"{name}.jpg"  # the stem of photo.png.jpg
+    plain = unquote(name.partition("?d=")[2] or name.partition("?")[0]).rpartition("/")[2]
+    yield plain
+    yield _UPLOAD_PREFIX.sub("", plain)
 
 
 def _common(one: Sequence[str], other: Sequence[str]) -> int:

@@ -36,7 +36,7 @@ class Findings(list[Finding]):
     def raise_errors(self, remedy: str = "") -> None:
         """Raise the first error, if there is one."""
         if errors := [finding for finding in self if finding.level == "error"]:
-            more = f" `detaug check` lists {len(errors) - 1:,} more." if errors[1:] else ""
+            more = f" ({len(errors) - 1:,} more, which `detaug check` lists.)" if errors[1:] else ""
             raise InputError(f"{errors[0]}{more} {remedy}".rstrip())
 
 

@@ -80,7 +80,9 @@ def probe(path: Path) -> Header:
     """Prove that `read_image` will succeed, by the cheapest decoding of the whole file."""
     with _opened(path) as image:
         header = _header(image)
-        return Header(header.size, header.orientation, _decode(image, path, (1, 1))[1])
+        decoded, truncated = _decode(image, path, (1, 1))
+        _rgb(decoded.crop((0, 0, 1, 1)))
+    return Header(header.size, header.orientation, truncated)
 
 
 def find_images(paths: Iterable[Path]) -> list[Path]:
@@ -142,15 +144,19 @@ def _decode(
     except OSError as error:
         if "truncated" not in str(error).lower():
             raise
-    if jpeg := image.format in ("JPEG", "MPO"):
-        image = Image.open(io.BytesIO(path.read_bytes() + b"\xff\xd9"))  # the end marker
+    if image.format in ("JPEG", "MPO"):
+        content = path.read_bytes() + b"\xff\xd9"  # given an end marker, the rest decodes as grey
+        image, small = Image.open(io.BytesIO(content)), Image.open(io.BytesIO(content))
         image.draft(None, at_least)
+        small.draft(None, (1, 1))  # measured at one size, so that every caller gets one verdict
+        blank = np.abs(np.asarray(small, np.int16) - 128) <= 2
     else:
-        image.tile = []  # nothing left to decode: keep the rows that arrived
-    rows = np.asarray(image).reshape(image.height, -1)
-    blank = np.ptp(rows.astype(np.int32), axis=1) <= 1 if jpeg else ~rows.any(axis=1)
-    if blank.mean() > MAX_MISSING:
-        raise FileError(path, f"the file is cut short: {blank.mean():.0%} of the image is lost.")
+        image.tile = []  # nothing left to decode: the rows that did not arrive stay black
+        blank = np.asarray(image) == 0
+    rows = blank.reshape(len(blank), -1).all(axis=1)
+    lost = np.cumprod(rows if image.format == "BMP" else rows[::-1]).mean()  # BMP runs upwards
+    if lost > MAX_MISSING:
+        raise FileError(path, f"the file is cut short: {lost:.0%} of the image is lost.")
     return image, True
 
 

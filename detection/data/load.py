@@ -14,7 +14,7 @@ from detaug.detection.data.dataset import Dataset
 from detaug.detection.data.drafts import Draft
 from detaug.detection.data.findings import Findings, counted
 from detaug.detection.data.layout import read_drafts
-from detaug.detection.data.names import WHOLE, role
+from detaug.detection.data.names import WHOLE, plainness, role
 from detaug.detection.data.repairs import repair
 
 __all__ = ["Dataset", "read_dataset"]
@@ -70,9 +70,13 @@ def _distinct_names(drafts: list[Draft]) -> list[str]:
     if len(set(names)) == len(names) and len(kits) < 2:
         return names
     root = os.path.commonpath(homes)
-    groups = ["_".join(home.relative_to(root).parts) for home in homes]
-    if len(set(zip(groups, names, strict=True))) < len(names):
-        groups = ["_".join(d.origin.with_suffix("").relative_to(root).parts) for d in drafts]
+    for groups in (  # the shortest labels that tell them apart
+        ["".join(home.relative_to(root).parts[-1:]) for home in homes],
+        ["_".join(home.relative_to(root).parts) for home in homes],
+        ["_".join(draft.origin.relative_to(root).parts).removesuffix(".json") for draft in drafts],
+    ):
+        if len(set(zip(groups, names, strict=True))) == len(names):
+            break
     return [
         (group or name) if name == WHOLE else f"{group.removeprefix('VOC')}/{name}".lstrip("/")
         for group, name in zip(groups, names, strict=True)
@@ -82,7 +86,7 @@ def _distinct_names(drafts: list[Draft]) -> list[str]:
 def _home(origin: Path) -> Path:
     """Return the folder of the data set that a split's file belongs to."""
     folder = origin if origin.is_dir() else origin.parent
-    while folder.name.lower() in ("main", "imagesets", "annotations"):
+    while folder.name.lower() in ("main", "imagesets", "annotations") or plainness(folder.name):
         folder = folder.parent
     return folder
 

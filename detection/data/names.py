@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
 
 WHOLE = "all"  # the one split of a data set that has none
 
@@ -31,9 +32,10 @@ def plainness(name: str) -> int:
     return 2 if bare == name.lower() else 1
 
 
-def split_name(parts: Sequence[str]) -> str:
-    """Name a split after the innermost part of a path that has a role."""
-    for part in reversed(parts):
+@lru_cache(maxsize=1024)
+def split_name(path: Path, root: Path) -> str:
+    """Name a split after the innermost part of `path`, below `root`, that has a role."""
+    for part in reversed(path.relative_to(root).parts if path.is_relative_to(root) else ()):
         if role(part):
             words = re.split(r"[-_. ]+", part)
             filler = {"", "instances", "annotations", "annotation", "coco", "obj", "data"}

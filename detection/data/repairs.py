@@ -16,6 +16,7 @@ _SYSTEMATIC = 0.1  # this share of a split's boxes is a convention, not a slip
 _MIX_UP = "Are widths and heights mixed up with corners?"
 
 
+@np.errstate(invalid="ignore", over="ignore")  # infinite boxes are reported, not computed with
 def repair(draft: Draft, findings: Findings) -> Draft:
     """Clip boxes to their image, drop those with nothing left, and fill in sizes and areas."""
     split, owners = draft.split, draft.split.owners
@@ -30,10 +31,11 @@ def repair(draft: Draft, findings: Findings) -> Draft:
     keep = finite & (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
     far = finite & _far_outside(written, limits)
     clipped = keep & ~far & (np.abs(written - boxes) > 1e-6).any(axis=1)
-    _check_convention(draft, written, limits, inverted, far, findings)
+    if mistake := _wrong_convention(draft, written, limits, inverted, far):
+        findings.append(mistake)
 
     def report(level: Level, kind: str, rows: NDArray[np.bool_], what: str) -> None:
-        for row in np.flatnonzero(rows):
+        for row in () if mistake else np.flatnonzero(rows):
             image = owners[row]
             corners = ", ".join(f"{value:.6g}" for value in written[row])
             box = f"{split.classes[split.labels[row]]!r} box ({corners})"
@@ -61,26 +63,40 @@ def _sizes(draft: Draft, findings: Findings) -> NDArray[np.int32]:
     split = draft.split
     sizes = split.sizes.copy()
     for image in np.flatnonzero(~sizes.all(axis=1)):
-        sizes[image] = real = _real_size(split.path(image))
-        if all(real) and not draft.relative and draft.sources[image] != split.paths[image]:
-            message = f"no size for {split.path(image).name}; read {real[0]} x {real[1]} from it."
-            findings.note("size-missing", draft.sources[image], message)
-    if draft.relative:
-        return sizes
-    far = _far_outside(split.boxes, np.tile(sizes[split.owners], 2).astype(np.float64))
-    if any(_fits_only_image(split, image) for image in np.unique(split.owners[far])):
-        # The tool that wrote one wrong size wrote the rest, though their boxes happen to fit.
-        for image in np.flatnonzero(split.sizes.all(axis=1)):
-            width, height = sizes[image]
-            real = _real_size(split.path(image))
-            if all(real) and real != (width, height) and _fits(split, image, real):
-                message = (
-                    f"{split.path(image).name} is {real[0]} x {real[1]}, not {width} x {height} "
-                    "as declared; the boxes are kept as they are."
-                )
-                findings.warn("size-wrong", draft.sources[image], message)
-                sizes[image] = real
+        path, source = split.path(image), draft.sources[image]
+        sizes[image] = width, height = _real_size(path)
+        if source == str(path):  # no annotation file, so nothing depends on the size
+            continue
+        if draft.relative and not width:
+            message = f"{path.name} cannot be read, so its boxes have no size in pixels."
+            findings.warn("size-unknown", source, message)
+        elif width and not draft.relative:
+            message = f"no size for {path.name}; read {width} x {height} from the image."
+            findings.note("size-missing", source, message)
+    for image, real in {} if draft.relative else _disproved(split).items():
+        message = (
+            f"{split.path(image).name} is {real[0]} x {real[1]}, not {sizes[image, 0]} x "
+            f"{sizes[image, 1]} as declared; the boxes are kept as they are."
+        )
+        findings.warn("size-wrong", draft.sources[image], message)
+        sizes[image] = real
     return sizes
+
+
+def _disproved(split: Split) -> dict[int, tuple[int, int]]:
+    """Return the true size of images whose boxes fit it, and do not fit the declared size."""
+    declared = split.sizes.all(axis=1)
+    far = _far_outside(split.boxes, np.tile(split.sizes[split.owners], 2).astype(np.float64))
+    suspects = np.unique(split.owners[far & declared[split.owners]]).tolist()
+    real = {image: _real_size(split.path(image)) for image in suspects}
+    proven = {image: size for image, size in real.items() if _fits(split, image, size)}
+    if not proven:
+        return proven
+    # A tool that wrote some sizes wrong wrote the rest too, though their boxes happen to fit.
+    real = {image: _real_size(split.path(image)) for image in np.flatnonzero(declared).tolist()}
+    differing = {i: size for i, size in real.items() if all(size) and size != tuple(split.sizes[i])}
+    consistent = all(_fits(split, image, size) for image, size in differing.items())
+    return differing if consistent and len(proven) >= _SYSTEMATIC * len(differing) else proven
 
 
 def _real_size(path: Path) -> tuple[int, int]:
@@ -91,42 +107,30 @@ def _real_size(path: Path) -> tuple[int, int]:
 
 
 def _fits(split: Split, image: int, size: tuple[int, int]) -> bool:
-    return not _far_outside(split.boxes[split.rows(image)], np.array(size * 2, float)).any()
+    boxes = split.boxes[split.rows(image)]
+    return all(size) and not _far_outside(boxes, np.array(size * 2, np.float64)).any()
 
 
-def _fits_only_image(split: Split, image: int) -> bool:
-    declared = split.sizes[image].all()
-    return bool(declared) and _fits(split, image, _real_size(split.path(image)))
-
-
-def _check_convention(
+def _wrong_convention(
     draft: Draft,
     boxes: NDArray[np.float64],
     limits: NDArray[np.float64],
     inverted: NDArray[np.bool_],
     far: NDArray[np.bool_],
-    findings: Findings,
-) -> None:
+) -> Finding | None:
     """A wrong convention also yields boxes that look valid, so dropping the rest is no repair."""
-    sides = boxes[:, 2:] - boxes[:, :2]
-    if inverted.sum() > max(1, _SYSTEMATIC * len(boxes)) or (inverted.any() and inverted.all()):
+    starts, sides = boxes[:, :2], boxes[:, 2:] - boxes[:, :2]
+    slips = _SYSTEMATIC * len(boxes)
+    fit_as_corners = ((starts < sides) & (sides <= limits[:, 2:] + _ROUNDING_PX)).all()
+    under_a_pixel = (starts <= 1).all(axis=1) & ((sides > 0) & (sides <= 1)).all(axis=1)
+    if inverted.sum() > max(1, slips) or (inverted.any() and inverted.all()):
         rows, cause = inverted, f"end before they start. {_MIX_UP}"
-    elif far.sum() > max(1, _SYSTEMATIC * len(boxes)) and (
-        (sides > boxes[:, :2]).all() and (sides <= limits[:, 2:] + _ROUNDING_PX).all()
-    ):
-        rows, cause = far, f"reach far outside their image, and would all fit as corners. {_MIX_UP}"
-    elif (
-        not draft.relative
-        and (sides > 0).any()
-        and (np.abs(boxes) <= 2).all()
-        and (sides <= 1).all()
-    ):
-        rows, cause = (
-            np.ones(len(boxes), bool),
-            "are under a pixel. Are they fractions, not pixels?",
-        )
+    elif far.sum() > max(2, slips) and fit_as_corners:
+        rows, cause = far, f"reach far outside their image, and would fit as corners. {_MIX_UP}"
+    elif not draft.relative and under_a_pixel.sum() > len(boxes) / 2:
+        rows, cause = under_a_pixel, "are under a pixel. Are they fractions instead of pixels?"
     else:
-        return
+        return None
     source = draft.sources[draft.split.owners[rows.argmax()]]
     message = f"{rows.sum():,} of the {len(boxes):,} boxes of split {draft.split.name!r} {cause}"
-    findings.error("box-convention", source, message, int(rows.sum()))
+    return Finding("error", "box-convention", source, message, int(rows.sum()))

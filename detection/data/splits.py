@@ -31,23 +31,17 @@ def choose_splits(
 ) -> tuple[Split, Split]:
     """Return training and validation images, which overlap only if both are named alike."""
     if val_split and val_split.endswith(HELD_OUT_SUFFIX):
+        whole = dataset.split(train_split or val_split.removesuffix(HELD_OUT_SUFFIX))
         val = evaluation_split(dataset, val_split)
-        train = dataset.split(train_split or val_split.removesuffix(HELD_OUT_SUFFIX))
-        train = train.subset(np.flatnonzero(~np.isin(train.paths, val.paths)))
+        train = whole.subset(np.flatnonzero(twins(whole, val) < 0))
     else:
         train = dataset.split(train_split) if train_split else _default_train(dataset)
         names = [val_split] if val_split else dataset.matching("val")
-        val = dataset.split("+".join(names)) if names else train
-        if train_split and val_split and train.name == val.name:
-            logger.warning(f"Validating on the training images ({val.name}): scores will flatter.")
-        elif val is train or np.isin(train.paths, val.paths).all():
-            train, val = hold_out(train, HELD_OUT)
-            logger.info(
-                f"No separate validation split: holding out a fixed fifth of {train.name!r} "
-                f"({counted(len(val), 'image')})."
-            )
+        if train_split and val_split and train.name == dataset.split(val_split).name:
+            logger.warning(f"Validating on the training images ({train.name}): scores flatter.")
+            val = train
         else:
-            train = _without(train, val)
+            train, val = _apart(train, dataset.split("+".join(names)) if names else None, val_split)
     if train_size is not None:
         if not 0 < train_size <= len(train):
             limit = f"between 1 and the {len(train):,} training images of {train.name!r}"
@@ -81,20 +75,26 @@ def _default_train(dataset: Dataset) -> Split:
     return join([dataset.splits[name] for name in names])
 
 
-def _without(train: Split, val: Split) -> Split:
-    """Leave out of training every image that is also validated on, or is a copy of one."""
-    shared = twins(train, val) >= 0
-    if shared.all():
+def _apart(train: Split, val: Split | None, named: str | None) -> tuple[Split, Split]:
+    """Leave validation images, and copies of them, out of training; or else hold some out."""
+    if val is not None and not (shared := twins(train, val) >= 0).all():
+        if shared.any():
+            logger.warning(
+                f"Not training on {counted(shared.sum(), 'image')} of {train.name!r} that "
+                f"{val.name!r} also holds, such as {train.path(int(shared.argmax())).name}."
+            )
+        return train.subset(np.flatnonzero(~shared)), val
+    if named:
         raise InputError(
-            f"Every image of {train.name!r} is also in {val.name!r}, which leaves none to train "
-            f"on. Set data.val_split={train.name}{HELD_OUT_SUFFIX} to hold out a fifth."
+            f"Every image of {train.name!r} is also in {named!r}, which leaves none to train on. "
+            f"Set data.val_split={train.name}{HELD_OUT_SUFFIX} to hold out a fifth."
         )
-    if shared.any():
-        logger.warning(
-            f"Not training on {counted(shared.sum(), 'image')} of {train.name!r} that "
-            f"{val.name!r} also holds, such as {train.path(int(shared.argmax())).name}."
-        )
-    return train.subset(np.flatnonzero(~shared))
+    train, val = hold_out(train, HELD_OUT)
+    logger.info(
+        f"No separate validation split: holding out a fixed fifth of {train.name!r} "
+        f"({counted(len(val), 'image')})."
+    )
+    return train, val
 
 
 def hold_out(split: Split, fraction: float) -> tuple[Split, Split]:

@@ -26,10 +26,10 @@ def _walk(folder: str, depth: int, above: frozenset[str]) -> Iterator[str]:
     try:
         with os.scandir(folder) as listing:
             entries = sorted((e.name, e.path, e.is_dir()) for e in listing if e.name[0] != ".")
-    except PermissionError:
+    except OSError as error:
         if above:  # such as lost+found; an image missed here is reported by its annotation
             return
-        raise FileError(folder, "no permission to read this folder.") from None
+        raise FileError(folder, f"cannot be read ({error.strerror}).") from None
     for name, path, is_folder in entries:
         if not is_folder:
             yield path

@@ -62,7 +62,7 @@ def reconcile(split: Split, probes: Probes, findings: Findings) -> Split:
             findings.warn(
                 "image-truncated", path, "the file ends early; the rest is read as blank."
             )
-        if rows.start < rows.stop:
+        if rows.start < rows.stop and header != Header(tuple(declared), 1, header.truncated):
             fitted = _fitted(boxes[rows], tuple(declared), header, path, findings)
             if fitted is None:
                 continue

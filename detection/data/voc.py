@@ -1,5 +1,6 @@
 """Read Pascal VOC: one XML file an image, split by ImageSets lists or else by folder."""
 
+import codecs
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -10,17 +11,17 @@ from detaug.detection.data.drafts import (
     Draft,
     Record,
     background,
+    by_folder,
     by_image,
     check_crowding,
     draft_of,
-    unlabelled_neighbours,
 )
 from detaug.detection.data.finder import ImageFinder, stem
 from detaug.detection.data.findings import FileError, Findings, counted
-from detaug.detection.data.names import WHOLE, class_name, folded, split_name
+from detaug.detection.data.names import class_name, folded, plainness, split_name
 from detaug.detection.data.tree import is_image, read_lines
 
-MAX_XML_BYTES = 32_000_000
+MAX_XML_BYTES = 16_000_000
 MAX_XML_DEPTH = 64
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
@@ -52,30 +53,27 @@ def read_voc(
     labelled = by_image(records.values())
     names = sorted({name for record in records.values() for name in record.names})
     categories = {name: id_ for id_, name in enumerate(names, 1)}
-    groups: dict[tuple[str, Path], list[Record]] = {}
-    unlisted = dict(records)
+    drafts = []
+    loose = dict(records)
     for kit, kit_lists in _kits(lists).items():
         inside = {file: records.get(file) for file in files if file.is_relative_to(kit)}
-        found = dict(_listed(kit, kit_lists, inside, finder, findings))
-        groups |= {(path.stem, path): group for path, group in found.items()}
-        if found:
-            used = {record.source for group in found.values() for record in group}
-            if rest := [f for f in inside if unlisted.pop(f, None) and str(f) not in used]:
-                message = (
-                    f"{counted(len(rest), 'annotation file')} in no list, such as {rest[0].name}."
-                )
+        if groups := dict(_listed(kit, kit_lists, inside, finder, findings)):
+            drafts += [draft_of(path.stem, path, g, categories) for path, g in groups.items()]
+            used = {record.source for group in groups.values() for record in group}
+            if rest := [f for f in inside if loose.pop(f, None) and str(f) not in used]:
+                message = f"{counted(len(rest), 'XML file')} in no list, such as {rest[0].name}."
                 findings.note("not-in-a-split", kit, message, len(rest))
-    loose = {record.image: record for record in unlisted.values()}
     failed = {file.stem for file in files if file not in records}
-    for image in unlabelled_neighbours(loose, finder):
-        if image not in labelled and Path(image).stem not in failed:
-            loose[image] = background(image, findings)
-    for record in loose.values():
-        name = split_name(Path(record.image.removeprefix(str(finder.root))).parent.parts)
-        if name == WHOLE and record.source != record.image:
-            name = split_name(Path(record.source).relative_to(root).parent.parts)
-        groups.setdefault((name, root), []).append(record)
-    return [draft_of(name, path, group, categories) for (name, path), group in groups.items()]
+    for name, images in by_folder(
+        {r.image: r.source for r in loose.values()}, root, finder
+    ).items():
+        group = [
+            labelled.get(image) or background(image, findings)
+            for image in images
+            if image in labelled or Path(image).stem not in failed
+        ]
+        drafts.append(draft_of(name, root, group, categories))
+    return drafts
 
 
 def _kits(lists: Sequence[Path]) -> dict[Path, list[Path]]:
@@ -88,15 +86,11 @@ def _kits(lists: Sequence[Path]) -> dict[Path, list[Path]]:
             main.setdefault(path.parents[2], []).append(path)
         elif folders[-1:] == ["imagesets"]:
             other.setdefault(path.parents[1], []).append(path)
-        elif "imagesets" not in folders and path.stem.lower() in _LIST_NAMES:
+        elif "imagesets" not in folders and plainness(path.stem.removesuffix("_list")):
             other.setdefault(path.parent, []).append(path)
-    below = {
+    return main | {
         kit: paths for kit, paths in other.items() if not any(m.is_relative_to(kit) for m in main)
     }
-    return main | below
-
-
-_LIST_NAMES = {"train", "val", "valid", "validation", "trainval", "test"}
 
 
 def _listed(
@@ -131,7 +125,7 @@ def _listed(
             continue
         for entry in absent:
             if image := finder.find(entry, str(kit / "Annotations")):
-                group.setdefault(image, background(image, findings))
+                group[image] = group.get(image) or background(image, findings)
             else:
                 findings.warn("listed-but-absent", path, f"no annotation or image for {entry!r}.")
         yield path, list(group.values())
@@ -160,8 +154,9 @@ def _record(file: Path, root: Path, finder: ImageFinder, findings: Findings, ori
 def _image(file: Path, document: Element, root: Path, finder: ImageFinder) -> str:
     """Trust the XML file's own name before <filename>, which goes stale when files are renamed."""
     written = (document.findtext("filename") or "").strip().replace("\\", "/").rpartition("/")[2]
-    own = stem(file.stem) + (Path(written).suffix if is_image(written) else ".jpg")
-    near, split = str(file.parent), split_name(file.relative_to(root).parent.parts)
+    suffix = Path(written).suffix if is_image(written) else ".jpg"
+    own = file.stem if is_image(file.stem) else file.stem + suffix
+    near, split = str(file.parent), split_name(file.parent, root)
     found = finder.find(own, near, split) or (written and finder.find(written, near, split))
     return found or str(file.with_name(own))
 
@@ -213,7 +208,7 @@ def _parse(file: Path) -> Element:
     try:
         if file.stat().st_size > MAX_XML_BYTES:
             raise FileError(file, f"larger than the limit of {MAX_XML_BYTES:,} bytes for XML.")
-        parser.Parse(file.read_bytes().lstrip(), True)
+        parser.Parse(file.read_bytes().removeprefix(codecs.BOM_UTF8).lstrip(), True)
     except FileError:
         raise
     except (expat.ExpatError, ValueError, LookupError) as error:

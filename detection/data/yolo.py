@@ -1,30 +1,17 @@
-"""Read YOLO: one text file an image, with a class number and a box in fractions a row."""
+"""Read YOLO data: pair label files with images, and sort the images into splits."""
 
-import math
 import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from detaug.detection.data.drafts import (
-    Box,
-    Draft,
-    Record,
-    background,
-    by_image,
-    check_crowding,
-    draft_of,
-    unlabelled_neighbours,
-)
+from detaug.detection.data.drafts import Draft, Record, background, by_folder, by_image, draft_of
 from detaug.detection.data.finder import ImageFinder
-from detaug.detection.data.findings import FileError, Findings
-from detaug.detection.data.names import WHOLE, plainness, split_name
-from detaug.detection.data.tree import read_lines
-from detaug.detection.data.yolo_config import YoloConfig, is_names_file, locate, read_names
-
-_LAYOUT = "expected `class x_centre y_centre width height`: a class number, then fractions of 1"
-_FAR_OUTSIDE = 2.0  # no fraction is this large, and few pixel values are smaller
-_MAX_CLASSES = 100_000
+from detaug.detection.data.findings import FileError, Findings, counted
+from detaug.detection.data.names import WHOLE, folded, plainness, role, split_name
+from detaug.detection.data.tree import is_image, read_lines
+from detaug.detection.data.yolo_config import YoloConfig, is_names_file, listing, read_names
+from detaug.detection.data.yolo_rows import read_rows
 
 
 def read_yolo(
@@ -36,129 +23,171 @@ def read_yolo(
 ) -> list[Draft]:
     """Read the label files among `texts`, which also holds any class and image lists."""
     class_files = [file for file in texts if is_names_file(file)]
-    lists = [file for file in texts if plainness(file.stem) and not _image(file, root, finder)]
+    lists = [file for file in texts if _is_list(file, finder)]
     others = {*class_files, *lists}
-    labels = {file: _image(file, root, finder) for file in texts if file not in others}
-    homes = {file.parent for file, image in labels.items() if image}
-    for file, image in labels.items():
-        if (
-            not image
-            and file.parent in homes
-            and not file.name.lower().startswith(("readme", "licen"))
-        ):
-            findings.warn("orphan-labels", file, "left out: no image has this name.")
-    labelled = by_image(Record(image, str(file)) for file, image in labels.items() if image)
-    if not labelled:
+    sources = _pair([file for file in texts if file not in others], root, finder, findings)
+    if not sources:
         raise FileError(
             config.file if config else root,
             f"no image has a label file (looked for images under {finder.root}). Each image needs "
             "a .txt file of the same name; if the images are elsewhere, give --images.",
         )
-    if config is None:
-        splits = {file.stem: [str(file)] for file in lists}
-        source = class_files[0] if class_files else root
-        config = YoloConfig(source, _agreed_names(class_files), splits)
-    groups = _configured(config, finder, labelled, findings) or _by_folder(labelled, root, finder)
+    config = _settled(config, class_files, lists, root, findings)
+    folders = by_folder(sources, root, finder)
+    groups = _configured(config, folders, sources, finder, findings) or folders
     names = dict(config.names)
     records = {}
     for image in dict.fromkeys(image for images in groups.values() for image in images):
         try:
-            record = labelled.get(image)
-            records[image] = (
-                _filled(record, config, names) if record else background(image, findings)
-            )
+            if source := sources.get(image):
+                records[image] = _record(image, source, config, names)
+            else:
+                records[image] = background(image, findings)
         except FileError as error:
             findings.error("unreadable-annotations", error.file, error.cause)
-    if not config.names:
-        findings.warn("no-class-names", root, "no data.yaml or classes.txt; classes are numbered.")
     categories: dict[str, int] = {}
     for number, name in sorted(names.items()):
         if categories.setdefault(name, number) != number:
             message = f"classes {categories[name]} and {number} are both {name!r}; read as one."
             findings.warn("class-listed-twice", config.file, message)
     return [
-        draft_of(
-            name, root, [records[i] for i in images if i in records], categories, relative=True
-        )
-        for name, images in groups.items()
+        draft_of(name, root, [records[i] for i in group if i in records], categories, relative=True)
+        for name, group in groups.items()
     ]
 
 
-def _image(file: Path, root: Path, finder: ImageFinder) -> str | None:
-    split = split_name(Path(str(file.parent).removeprefix(str(root))).parts)
-    return finder.find(file.stem, str(file.parent), split)
+def _is_list(file: Path, finder: ImageFinder) -> bool:
+    """Tell `train.txt`, a list of images, from `train_001.txt`, an image's labels."""
+    if not role(file.stem) or finder.knows(file.stem):
+        return False
+    return bool(plainness(file.stem)) or any(map(is_image, read_lines(file)[:2]))
 
 
-def _agreed_names(files: Sequence[Path]) -> dict[int, str]:
-    """labelImg rewrites classes.txt in each folder, after which the same number may differ."""
-    names: dict[int, tuple[str, Path]] = {}
+def _pair(
+    files: Sequence[Path], root: Path, finder: ImageFinder, findings: Findings
+) -> dict[str, str]:
+    """Map each image to its label file: in the matching `labels` folder, beside it, or by name."""
+    unpaired: dict[str, dict[str, Path]] = {}
     for file in files:
+        unpaired.setdefault(str(file.parent), {})[folded(file.stem)] = file
+    records, elsewhere, homes = [], [], set()
+    for folder, images in finder.folders.items():
+        mirror = re.sub(r"(.*[\\/])(images|JPEGImages)(?=[\\/]|$)", r"\1labels", folder)
+        home = next((h for h in (mirror, folder) if images.keys() & unpaired.get(h, {})), None)
+        if home is None:
+            elsewhere += finder.images_in(folder)
+            continue
+        homes.add(home)
+        for key in [key for key in images if key in unpaired[home]]:
+            source = str(unpaired[home].pop(key))
+            records += [Record(folder + os.sep + name, source) for name in images[key]]
+    # Labels in other places, such as saved predictions, cannot claim the images paired above.
+    by_name = ImageFinder(finder.root, elsewhere)
+    for folder, rest in unpaired.items():
+        orphans = []
+        for file in rest.values():
+            split = split_name(file.parent, root)
+            if image := (finder if folder in homes else by_name).find(file.stem, folder, split):
+                records.append(Record(image, str(file)))
+            else:
+                orphans.append(file)
+        if folder in homes or len(orphans) < len(rest):
+            for file in orphans:
+                findings.warn("orphan-labels", file, "left out: no image has this name.")
+        elif len(orphans) > 1:
+            message = f"passed over {counted(len(orphans), 'text file')} with no image to label."
+            findings.warn("folder-passed-over", folder, message, len(orphans))
+    return {image: record.source for image, record in by_image(records).items()}
+
+
+def _settled(
+    config: YoloConfig | None,
+    class_files: Sequence[Path],
+    lists: Sequence[Path],
+    root: Path,
+    findings: Findings,
+) -> YoloConfig:
+    """Check the class lists against each other; without a configuration, make one from them.
+
+    labelImg rewrites classes.txt in each folder, after which one number may mean two classes.
+    """
+    names = {number: (name, config.file) for number, name in config.names.items()} if config else {}
+    for file in class_files:
         for number, name in read_names(file).items():
             first, source = names.setdefault(number, (name, file))
             if first != name:
-                raise FileError(
-                    file,
-                    f"class {number} is {name!r} here but {first!r} in {source}. Renumber the "
-                    "labels so that one list serves all, and remove the other.",
-                )
-    return {number: name for number, (name, _) in names.items()}
-
-
-def _by_folder(
-    labelled: dict[str, Record], root: Path, finder: ImageFinder
-) -> dict[str, list[str]]:
-    groups: dict[str, list[str]] = {}
-    for image in [*labelled, *unlabelled_neighbours(labelled, finder)]:
-        name = split_name(Path(image.removeprefix(str(finder.root))).parent.parts)
-        if name == WHOLE and image in labelled:
-            name = split_name(Path(labelled[image].source.removeprefix(str(root))).parent.parts)
-        groups.setdefault(name, []).append(image)
-    return groups
+                message = f"class {number} is {name!r} here but {first!r} in {source}"
+                if config is None:
+                    raise FileError(file, f"{message}. Renumber the labels to fit one list.")
+                findings.warn("class-lists-differ", file, f"{message}, which is the one used.")
+                break
+    if config:
+        return config
+    if not names:
+        findings.warn("no-class-names", root, "no data.yaml or classes.txt; classes are numbered.")
+    splits: dict[str, list[str]] = {}
+    for file in lists:
+        splits.setdefault(file.stem, []).append(str(file))
+    plain = {number: name for number, (name, _) in names.items()}
+    return YoloConfig(class_files[0] if class_files else root, plain, splits)
 
 
 def _configured(
-    config: YoloConfig, finder: ImageFinder, labelled: dict[str, Record], findings: Findings
+    config: YoloConfig,
+    folders: dict[str, list[str]],
+    sources: dict[str, str],
+    finder: ImageFinder,
+    findings: Findings,
 ) -> dict[str, list[str]]:
-    """Return the images of each split that the configuration names."""
+    """Return the images of each named split; where its path leads nowhere, those of its folder."""
     groups = {}
-    folder = config.file if config.file.is_dir() else config.file.parent
     for name, entries in config.splits.items():
-        images: list[str] = []
-        for entry in entries:
-            path, tried = locate(entry, folder, config.base)
-            if path is None or (path.is_dir() and not path.is_relative_to(finder.root)):
-                elsewhere, more = locate(entry, finder.root)
-                path, tried = elsewhere or path, list(dict.fromkeys(tried + more))
-            if path is None:
-                report = findings.error if name.lower() == "train" else findings.warn
-                message = f"{name}: {entry!r} is absent. Tried {', '.join(map(str, tried))}."
-                report("split-absent", config.file, message)
-            elif path.is_dir():
-                inside = [f for f in finder.folders if f"{f}{os.sep}".startswith(f"{path}{os.sep}")]
-                images += [image for folder in inside for image in finder.images_in(folder)]
-            else:
-                near = str(path.parent)
-                images += [
-                    finder.find(line, near, name) or str(path.parent / line)
-                    for line in filter(None, read_lines(path))
-                ]
-        if any(image in labelled for image in images):
+        found = {entry: _entry(entry, name, config, finder, findings) for entry in entries}
+        images = [image for listed in found.values() for image in listed]
+        report = {"train": findings.error, "test": findings.note}.get(
+            role(name) or "", findings.warn
+        )
+        alike = [folder for folder in folders if role(folder) == role(name)]
+        if role(name) == "train" and list(folders) == [WHOLE]:
+            alike = [WHOLE]
+        if not images and len(alike) == 1:
+            images, report = folders[alike[0]], findings.warn
+        for entry in [entry for entry, listed in found.items() if not listed]:
+            instead = (
+                " Found the split by its folders." if images and not any(found.values()) else ""
+            )
+            message = f"no images at {entry!r} for {name}.{instead} {listing(config.places(entry))}"
+            report("split-absent", config.file, message)
+        if any(image in sources for image in images):
             groups[name] = list(dict.fromkeys(images))
         elif images:
-            report = findings.error if name.lower() == "train" else findings.warn
             report("split-unlabelled", config.file, f"no image of {name!r} has a label file.")
     return groups
 
 
-def _filled(record: Record, config: YoloConfig, names: dict[int, str]) -> Record:
-    """Read the record's label file. Without a class list, `names` gains each number seen."""
-    lines = read_lines(Path(record.source))
-    check_crowding(sum(map(bool, lines)), record.source)
-    for line_number, line in enumerate(lines, 1):
-        if not line or line.startswith("#"):
-            continue
-        place = f"{record.source}, line {line_number}"
-        number, box = _row(line, place, config.keypoints)
+def _entry(
+    entry: str, split: str, config: YoloConfig, finder: ImageFinder, findings: Findings
+) -> list[str]:
+    """Return the images in one folder or list that the configuration names."""
+    path, *others = [*filter(os.path.exists, config.places(entry))] or [None]
+    if path is None:
+        return []
+    here = config.file.parent
+    if not path.is_relative_to(here) and any(o and o.is_relative_to(here) for o in others):
+        message = f"{split} leads to {path}, which was read, not to the copy beside this file."
+        findings.warn("split-elsewhere", config.file, message)
+    if path.is_dir():
+        inside = [f for f in finder.folders if f"{f}{os.sep}".startswith(f"{path}{os.sep}")]
+        return [image for folder in inside for image in finder.images_in(folder)]
+    near = str(path.parent)
+    lines = filter(None, read_lines(path))
+    return [finder.find(line, near, split) or str(path.parent / line) for line in lines]
+
+
+def _record(image: str, source: str, config: YoloConfig, names: dict[int, str]) -> Record:
+    """Read an image's labels. Without a class list, `names` gains each number seen."""
+    record = Record(image, source)
+    for place, number, box in read_rows(source, config.keypoints):
         if config.names and number not in names:
             known = f"{config.file.name} names only classes {min(names)} to {max(names)}"
             raise FileError(place, f"class {number} has no name: {known}. Is it the right list?")
@@ -166,25 +195,3 @@ def _filled(record: Record, config: YoloConfig, names: dict[int, str]) -> Record
         record.names.append(names.setdefault(number, str(number)))
         record.difficult.append(False)
     return record
-
-
-def _row(line: str, place: str, keypoints: bool) -> tuple[int, Box]:
-    """Read a box, or the bounds of a polygon or rotated box."""
-    # Between spaces, a comma inside a number is a decimal comma.
-    decimal_commas = re.fullmatch(r"\d+(\s+-?\d+(,\d+)?){4,}", line)
-    fields = (line.replace(",", ".") if decimal_commas else re.sub("[,;]", " ", line)).split()
-    try:
-        number, *values = map(float, fields)
-    except ValueError:
-        raise FileError(place, f"cannot read {line[:60]!r}; {_LAYOUT}.") from None
-    values = values[:4] if keypoints else values
-    polygon = len(values) >= 6 and len(values) % 2 == 0
-    if not (number.is_integer() and 0 <= number < _MAX_CLASSES and (len(values) == 4 or polygon)):
-        raise FileError(place, f"cannot read {line[:60]!r}; {_LAYOUT}.")
-    if not all(math.isfinite(value) and abs(value) < _FAR_OUTSIDE for value in values):
-        raise FileError(place, f"{line[:60]!r} is not in fractions (pixels, perhaps); {_LAYOUT}.")
-    if polygon:
-        xs, ys = values[::2], values[1::2]
-        return int(number), (min(xs), min(ys), max(xs), max(ys))
-    x, y, width, height = values
-    return int(number), (x - width / 2, y - height / 2, x + width / 2, y + height / 2)

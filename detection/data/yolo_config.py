@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from detaug.augment.yaml_files import read_yaml
 from detaug.detection.data.findings import FileError
@@ -17,8 +18,11 @@ class YoloConfig:
     file: Path
     names: dict[int, str]
     splits: dict[str, list[str]]  # folders or list files, as written
-    base: str = ""  # the `path` that they are relative to
+    base: str | None = ""  # the `path` that they are relative to; Darknet has none
     keypoints: bool = False  # rows go on after the box
+
+    def places(self, entry: str) -> list[Path]:
+        return places(entry, self.file if self.file.is_dir() else self.file.parent, self.base)
 
 
 def is_config(path: Path) -> bool:
@@ -41,62 +45,61 @@ def read_names(path: Path) -> dict[int, str]:
 
 
 def read_config(path: Path) -> YoloConfig:
-    if path.suffix.lower() == ".data":
+    if darknet := path.suffix.lower() == ".data":
         pairs = (line.partition("=") for line in read_lines(path) if not line.startswith("#"))
         settings = {key.strip(): value.strip() for key, _, value in pairs}
     else:
         settings = read_yaml(path, as_text=True)
     if not isinstance(settings, dict) or not settings.get("names"):
         raise FileError(path, "not a YOLO data set's description: it has no `names`.")
-    names = _names(path, settings["names"])
+    # Darknet runs from the folder above the one that holds its .data file.
+    base = None if darknet else str(settings.get("path", ""))
+    names = _names(path, settings["names"], base)
     count = settings.get("nc") or settings.get("classes")
     if isinstance(count, str) and count.isdecimal() and int(count) != len(names):
         raise FileError(path, f"it declares {count} classes but names {len(names)}.")
     splits = {}
     for key, value in settings.items():
-        if plainness(key) and not (key == "eval" and path.suffix == ".data"):
+        if plainness(key) and key != "eval":
             entries = value if isinstance(value, list) else [value]
             if entries := [str(e) for e in entries if e not in ("", "null", "~", "None")]:
                 splits[key] = entries
-    return YoloConfig(path, names, splits, str(settings.get("path", "")), "kpt_shape" in settings)
+    return YoloConfig(path, names, splits, base, "kpt_shape" in settings)
 
 
-def _names(path: Path, written: object) -> dict[int, str]:
+def _names(
+    path: Path, written: str | list[Any] | dict[str, Any], base: str | None
+) -> dict[int, str]:
     if isinstance(written, str):
-        found, tried = locate(written, path.parent)
-        if found is None or not found.is_file():
-            raise FileError(path, f"`names` is neither a list nor a file. {_tried(tried)}")
-        return read_names(found)
-    pairs = written.items() if isinstance(written, dict) else enumerate(written)  # type: ignore[arg-type]
+        tried = places(written, path.parent, base)
+        if found := next(filter(os.path.isfile, tried), None):
+            return read_names(found)
+        raise FileError(path, f"`names` is neither a list nor a file. {listing(tried)}")
     names = {}
-    for number, name in pairs:
+    for number, name in written.items() if isinstance(written, dict) else enumerate(written):
         if not str(number).isdecimal() or not isinstance(name, str):
             raise FileError(path, f"`names` must map numbers to names; found {number}: {name}.")
         names[int(number)] = class_name(name) or str(number)
     return dict(sorted(names.items()))
 
 
-def locate(written: str, folder: Path, base: str = "") -> tuple[Path | None, list[Path]]:
-    """Find a path that was written for another working folder or computer; list those tried.
+def places(written: str, folder: Path, base: str | None) -> list[Path]:
+    """List where a path may lead that was written for another working folder or computer.
 
-    Endings of the path are tried inside `folder`, but none so short as to lose the split's name.
+    Its endings are tried inside `folder`, but none so short as to lose the split's name.
     """
     entry = Path(written.replace("\\", "/"))
-    home = folder / base.replace("\\", "/")
+    home = Path((base or "").replace("\\", "/"))
     parts = [part for part in entry.parts if part not in ("..", entry.anchor)]
-    keep = max(
-        (i for i, part in enumerate(parts) if i >= len(parts) - 2 and role(part)),
-        default=len(parts) - 1,
-    )
-    endings = [folder.joinpath(*parts[start:]) for start in range(keep + 1)]
-    literal = [home / entry, folder / entry, folder / Path(base).name / entry]
-    # Roboflow writes ../train/images for a folder beside the file.
-    ordered = [*endings[:1], *literal, *endings] if written.startswith("..") else literal + endings
-    if base and not Path(base).is_absolute():
-        ordered.append(folder.parent / base / entry)  # Ultralytics' datasets folder
-    tried = list(dict.fromkeys(Path(os.path.normpath(path)) for path in ordered))
-    return next((path for path in tried if os.path.exists(path)), None), tried  # noqa: PTH110
+    shortest = 2 if parts[1:] and role(parts[-2]) and not role(parts[-1]) else 1
+    endings = [folder.joinpath(*parts[start:]) for start in range(len(parts) - shortest + 1)]
+    ordered = [folder / home / entry, folder / entry, folder / home.name / entry, *endings]
+    if entry.parts[:1] == ("..",):  # Roboflow writes ../train/images for a folder beside the file
+        ordered = endings[:1] + ordered
+    if base is None or home.name:
+        ordered.append(folder.parent / home / entry)
+    return list(dict.fromkeys(Path(os.path.normpath(path)) for path in ordered))
 
 
-def _tried(paths: Sequence[Path]) -> str:
-    return f"Tried {', '.join(map(str, paths))}."
+def listing(tried: Sequence[Path]) -> str:
+    return f"Tried {', '.join(map(str, tried))}."

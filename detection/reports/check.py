@@ -1,17 +1,112 @@
 """Describe a data set: in full for `check`, and in a few lines for `train`."""
 
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
 from detaug.detection.data.dataset import Dataset
-from detaug.detection.data.findings import by_kind, counted, digest
+from detaug.detection.data.findings import LEVELS, Findings, by_kind, counted, digest
 from detaug.detection.data.index import Split
+from detaug.detection.data.survey import (
+    class_counts,
+    report_missing_classes,
+    report_small_objects,
+    scaled_sides,
+)
+from detaug.detection.reports.tables import Table
+from detaug.detection.reports.terminal import printable, stdout
+
+_EXAMPLES = 5  # findings shown of each kind
+_STYLES = {"error": "red", "warning": "yellow", "note": "dim"}
 
 
 def summary(dataset: Dataset, train: Split, val: Split, image_size: int) -> list[str]:
     """Return the few lines that a run starts with."""
-    kind = f"{dataset.format.upper()} data, {counted(len(dataset.classes), 'class')}"
-    head = f"{kind}: training on {_described(train)}, validating on {_described(val)}."
-    groups = by_kind(dataset.findings)
-    return [head, *(digest(group) for group in groups if group[0].level != "note")]
+    lines = [f"{_title(dataset)}: training on {_sized(train)}, validating on {_sized(val)}."]
+    used = {*train.paths.tolist(), *val.paths.tolist()}
+    if unused := [s.name for s in dataset.splits.values() if used.isdisjoint(s.paths.tolist())]:
+        lines[0] += f" Not used: {', '.join(unused)}."
+    findings = Findings(dataset.findings)
+    report_missing_classes(dataset, train, findings)
+    report_missing_classes(dataset, val, findings)
+    report_small_objects(dataset, train, image_size, findings)
+    groups = [group for group in by_kind(findings) if group[0].level != "note"]
+    lines += [f"{group[0].level}: {digest(group)}" for group in groups]
+    if dataset.findings:
+        lines.append("`detaug check` lists every repair and finding.")
+    return lines
 
 
-def _described(split: Split) -> str:
+def document(dataset: Dataset, image_size: int) -> dict[str, Any]:
+    """Return the report as plain data."""
+    return {
+        "format": dataset.format,
+        "classes": list(dataset.classes),
+        "image_size": image_size,
+        "splits": {name: _figures(split, image_size) for name, split in dataset.splits.items()},
+        "findings": [asdict(finding) for group in by_kind(dataset.findings) for finding in group],
+    }
+
+
+def show(dataset: Dataset, image_size: int, *, everything: bool) -> None:
+    """Print the report; without `everything`, only the first findings of each kind."""
+    for table in _tables(dataset, image_size):
+        table.show()
+    for group in by_kind(dataset.findings):
+        level, shown = group[0].level, group if everything else group[:_EXAMPLES]
+        stdout.print(f"{level}: {group[0].kind} ({len(group):,})", style=_STYLES[level])
+        for finding in shown:
+            stdout.print(f"  {printable(str(finding))}", soft_wrap=True)
+        if hidden := len(group) - len(shown):
+            stdout.print(f"  and {hidden:,} more; --all lists them")
+    tally = [counted(sum(f.level == level for f in dataset.findings), level) for level in LEVELS]
+    stdout.print(f"{', '.join(tally)}." if dataset.findings else "Nothing to repair or report.")
+
+
+def _tables(dataset: Dataset, image_size: int) -> list[Table]:
+    figures = {name: _figures(split, image_size) for name, split in dataset.splits.items()}
+    counts = ("images", "empty_images", "boxes", "ignored_boxes", "most_boxes")
+    rows = [
+        [name, *(f"{split[key]:,}" for key in counts), _spread(split["side_px"])]
+        for name, split in figures.items()
+    ]
+    header = ["Split", "Images", "Empty", "Boxes", "Ignored", "Most", "Side, px"]
+    note = (
+        "Empty: images without objects. Ignored: crowd and difficult boxes. Most: boxes in one "
+        f"image. Side: a box's shorter side at image size {image_size}, as 5th / 50th / 95th "
+        "percentile."
+    )
+    per_class = [
+        [name, *(f"{split['per_class'][name]:,}" for split in figures.values())]
+        for name in dataset.classes
+    ]
+    return [
+        Table(_title(dataset), header, rows, note),
+        Table("Boxes by class", ["Class", *figures], per_class),
+    ]
+
+
+def _figures(split: Split, image_size: int) -> dict[str, Any]:
+    crowding, sides = np.diff(split.offsets), scaled_sides(split, image_size)
+    return {
+        "images": len(split),
+        "boxes": len(split.boxes),
+        "empty_images": int((crowding == 0).sum()),
+        "ignored_boxes": int(split.ignored.sum()),
+        "most_boxes": int(crowding.max()),
+        "side_px": np.percentile(sides, [5, 50, 95]).round(1).tolist() if len(sides) else [],
+        "per_class": dict(zip(split.classes, class_counts(split).tolist(), strict=True)),
+    }
+
+
+def _spread(sides: list[float]) -> str:
+    return " / ".join(f"{side:.0f}" for side in sides) or "n/a"
+
+
+def _title(dataset: Dataset) -> str:
+    return f"{dataset.format.upper()} data, {counted(len(dataset.classes), 'class')}"
+
+
+def _sized(split: Split) -> str:
     return f"{split.name} ({counted(len(split), 'image')}, {counted(len(split.boxes), 'box')})"

@@ -1,0 +1,38 @@
+"""`detaug check`: what a data set holds, and what is wrong with it."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from detaug.cli import options
+
+
+def check(
+    data: Annotated[
+        Path, typer.Argument(metavar="DATA", help="A folder, annotation JSON or data.yaml.")
+    ],
+    images: options.Images = None,
+    image_size: Annotated[
+        int,
+        typer.Option(min=1, help="The long side that images will be trained at (as in `quick`)."),
+    ] = 256,
+    voc_origin: Annotated[
+        int, typer.Option(min=0, max=1, help="The number of the first pixel in VOC files.")
+    ] = 0,
+    everything: Annotated[bool, typer.Option("--all", help="List every finding.")] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Report a data set's splits, classes, repairs and faults."""
+    from detaug.detection.data.findings import Findings
+    from detaug.detection.data.load import read_dataset
+    from detaug.detection.data.survey import survey
+    from detaug.detection.reports import check as report
+    from detaug.detection.reports.terminal import print_json
+
+    dataset = survey(read_dataset(data, images, voc_origin=voc_origin, strict=False), image_size)
+    if as_json:
+        print_json(report.document(dataset, image_size))
+    else:
+        report.show(dataset, image_size, everything=everything)
+    Findings(dataset.findings).raise_errors()
