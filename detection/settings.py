@@ -63,8 +63,15 @@ class FasterRCNNSettings(Section):
     """Width of the box head's two layers."""
 
 
+class SSDSettings(Section):
+    positive_iou: Annotated[float, Field(gt=0, le=1)] = 0.5
+    """An anchor at or above this overlap learns the object, as does each object's best anchor."""
+    negatives_per_positive: PositiveInt = 3
+    """How many of the hardest background anchors are learned for each matched one."""
+
+
 class ModelSettings(Section):
-    arch: Literal["retinanet", "faster_rcnn"] = "retinanet"
+    arch: Literal["retinanet", "faster_rcnn", "ssd"] = "retinanet"
     """The detector."""
     backbone: str = "resnet50"
     """A timm model name, with or without a weights tag."""
@@ -90,6 +97,7 @@ class ModelSettings(Section):
     """The side of a dropped block, in feature cells."""
     retinanet: RetinaNetSettings = RetinaNetSettings()
     faster_rcnn: FasterRCNNSettings = FasterRCNNSettings()
+    ssd: SSDSettings = SSDSettings()
 
     @property
     def levels(self) -> range:

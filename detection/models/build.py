@@ -10,11 +10,13 @@ from detaug.detection.models.anchors import anchor_shapes
 from detaug.detection.models.faster_rcnn import FasterRCNN
 from detaug.detection.models.interface import Detector
 from detaug.detection.models.retinanet import RetinaNet
+from detaug.detection.models.ssd import SSD, default_boxes
 from detaug.detection.settings import AnchorShapes, ModelSettings
 
 DETECTORS: dict[str, Callable[[ModelSettings, AnchorShapes, int], Detector]] = {
     "retinanet": RetinaNet,
     "faster_rcnn": FasterRCNN,
+    "ssd": SSD,
 }
 
 
@@ -23,6 +25,8 @@ def resolve(settings: ModelSettings, objects: NDArray[np.float64]) -> ModelSetti
 
     `objects` holds the training objects' widths and heights as the network will see them.
     """
+    if settings.arch == "ssd" and settings.anchors == "standard":
+        settings = settings.model_copy(update={"anchors": default_boxes(settings.levels)})
     trained = bool(settings.pretrained)
     stages = settings.frozen_stages
     return settings.model_copy(

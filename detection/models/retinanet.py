@@ -11,12 +11,12 @@ from torchvision.ops.feature_pyramid_network import LastLevelP6P7
 from detaug.detection.models.anchors import Anchors, lay_out
 from detaug.detection.models.backbones import Pyramid
 from detaug.detection.models.boxes import clip, decode, encode, generalised_iou, iou
-from detaug.detection.models.interface import Batch, Detector, Found, suppress
+from detaug.detection.models.interface import Batch, Detector, Found
 from detaug.detection.models.matching import Matches, match_adaptively, match_by_iou
+from detaug.detection.models.selection import best_by_level, by_image, traceable_anchors
 from detaug.detection.models.sparse import at_anchors, everywhere, shapes_may_vary
 from detaug.detection.settings import AnchorShapes, ModelSettings
 
-CANDIDATES_PER_LEVEL = 1000
 _PRIOR = 0.01  # the initial score of every class, so that background does not swamp the start
 
 
@@ -82,27 +82,17 @@ class RetinaNet(Detector):
 
     def detect(self, images: Tensor, sizes: Tensor, min_score: float, limit: int) -> list[Found]:
         features = self.backbone(images)
-        anchors = lay_out(self.shapes, images, features)
-        logits = self.logits(features)
-        tops, places, offset = [], [], 0
-        for level in logits.split(anchors.counts, 1):
-            level = level.flatten(1)
-            top = level.topk(min(max(CANDIDATES_PER_LEVEL, 10 * limit // 3), level.shape[1]))
-            tops.append(top.values)
-            places.append(top.indices + offset)
-            offset += level.shape[1]
-        scores = torch.cat(tops, 1).sigmoid()
+        anchors = traceable_anchors(self.shapes, images, features)
+        logits, rows, labels = best_by_level(self.logits(features), anchors, limit)
+        scores = logits.sigmoid()
         passed = scores > min_score
-        owners, place = passed.nonzero()[:, 0], torch.cat(places, 1)[passed]
-        rows = place // self.classes
-        if shapes_may_vary(logits):
+        owners, rows = passed.nonzero()[:, 0], rows[passed]
+        if shapes_may_vary(logits) and not torch.jit.is_tracing():  # type: ignore[attr-defined,no-untyped-call]
             deltas = at_anchors(self.box_convs, features, owners, rows).float()
         else:
             deltas = self.deltas(features)[owners, rows]
         boxes = clip(decode(deltas, anchors.boxes[rows]), sizes[owners])
-        counts = passed.sum(1).tolist()
-        columns = (values.split(counts) for values in (boxes, scores[passed], place % self.classes))
-        return [suppress(Found(*image), limit) for image in zip(*columns, strict=True)]
+        return by_image(Found(boxes, scores[passed], labels[passed]), passed, limit)
 
     def class_rows(self) -> dict[str, Tensor]:
         rows = torch.arange(len(self.shapes[0]) * self.classes).view(-1, self.classes).T
