@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from detaug.augment.pipeline import Pipeline as Pipeline
     from detaug.augment.pipeline import load as load
     from detaug.augment.policies import policy_document as policy_document
+    from detaug.augment.policies import policy_yaml as policy_yaml
     from detaug.augment.policies import preset_names as preset_names
     from detaug.augment.registry import load_plugins as load_plugins
     from detaug.augment.registry import op as op
@@ -25,6 +26,7 @@ _HOMES = {
     "op": "registry",
     "operations": "registry",
     "policy_document": "policies",
+    "policy_yaml": "policies",
     "preset_names": "policies",
 }
 __all__ = list(_HOMES)

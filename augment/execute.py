@@ -12,6 +12,9 @@ from detaug.augment.steps import Fill, Inside, Levels, Pixels, PixelStep, Table,
 
 Pass = list[Warp | Fill] | Table | Pixels | Inside
 
+_PAIRED_TABLES = int(cv2.__version__.split(".")[0]) >= 5  # which can look up 16-bit values
+_PAIRING_PAYS = 400_000  # bytes; below this, building the larger table costs more than it saves
+
 
 def fuse(steps: Sequence[PixelStep]) -> list[Pass]:
     """Group steps into passes over the pixels. Nothing changes places."""
@@ -61,7 +64,17 @@ def _compose(first: Table, second: Levels) -> Table:
 
 
 def _look_up(image: Image, levels: Levels) -> Image:
-    return cv2.LUT(image, np.ascontiguousarray(levels).reshape(256, 1, -1))
+    levels = np.ascontiguousarray(levels).reshape(256, 1, -1)
+    if not _PAIRED_TABLES or image.size < _PAIRING_PAYS or image.size % 2:
+        return cv2.LUT(image, levels)
+    # Looking up two bytes at once halves the work. Two pixels are the pairs RG, BR and GB.
+    wide = levels.reshape(256, -1).T.astype(np.uint16)
+    count = len(wide)
+    tables = [(wide[(2 * i + 1) % count, :, None] << 8 | wide[2 * i % count]) for i in range(count)]
+    pairs = np.ascontiguousarray(image).reshape(-1).view("<u2").reshape(1, -1, count)
+    return (
+        cv2.LUT(pairs, cv2.merge(tables).reshape(-1, 1, count)).view(np.uint8).reshape(image.shape)
+    )
 
 
 def _call(step: Pixels, image: Image) -> Image:

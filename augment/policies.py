@@ -6,6 +6,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+import yaml
 from pydantic import BaseModel, Field
 
 from detaug.augment.errors import InputError, existing, suggest
@@ -18,7 +19,6 @@ Document = dict[str, Any]
 
 FORMAT = 1
 MAX_STEPS = 2000
-BASELINE_FLIP = 0.5
 BASELINE_SCALE = (0.8, 1.2)
 
 _PRESETS = Path(str(files("detaug.configs") / "policies"))
@@ -31,7 +31,7 @@ class _Policy(BaseModel):
     description: str = ""
     sub_policies: list[list[Any]] = []
     steps: list[Any] = []
-    flip: Fraction = BASELINE_FLIP
+    flip: Fraction = 0.5
     scale: Range[Zoom] = BASELINE_SCALE
     box_rule: BoxRule = "corners"
     min_visible: Fraction = 0.0
@@ -86,6 +86,12 @@ def policy_document(source: str | Path | Mapping[str, Any]) -> Document:
     return _checked({"name": path.stem} | content, str(source))
 
 
+def policy_yaml(document: Document) -> str:
+    """The text of a file that `policy_document` reads back as the same policy."""
+    kept = {key: value for key, value in document.items() if value not in ("", [], {})}
+    return yaml.safe_dump(kept, sort_keys=False, default_flow_style=None, width=100)
+
+
 def all_steps(document: Document) -> Iterator[Document]:
     """Every step that names an operation, however deep it is nested."""
     for steps in (*document.get("sub_policies", ()), document["steps"]):
@@ -112,25 +118,29 @@ def _checked(content: Mapping[str, Any], where: str) -> Document:
     return document
 
 
+def checked_step(
+    step: Any, where: str, budget: Iterator[int] | None = None, in_table: bool = False
+) -> Document:
+    """Validate one step and write out its defaults; `where` names it in errors."""
+    budget = budget or iter(range(MAX_STEPS))
+    if next(budget, None) is None:
+        raise InputError(f"{where}: past the limit of {MAX_STEPS:,} steps in a policy.")
+    values = {"op": step} if isinstance(step, str) else step
+    if not isinstance(values, Mapping) or not isinstance(values.get("op"), str):
+        raise InputError(f"{where}: {step!r:.60} names no op. Write {{op: rotate, ...}}.")
+    values = dict(values)
+    name = values.pop("op")
+    if name in GROUPS:
+        return {"op": name} | _group(name, values, where, budget)
+    found = find_op(name, where)
+    return {"op": found.name} | _call(found, values, f"{where} ({name})", in_table)
+
+
 def _steps(
     steps: list[Any], within: str, budget: Iterator[int], in_table: bool = False
 ) -> list[Document]:
-    checked = []
-    for number, step in enumerate(steps, 1):
-        where = f"{within}, step {number}"
-        if next(budget, None) is None:
-            raise InputError(f"{where}: past the limit of {MAX_STEPS:,} steps in a policy.")
-        values = {"op": step} if isinstance(step, str) else step
-        if not isinstance(values, Mapping) or not isinstance(values.get("op"), str):
-            raise InputError(f"{where}: {step!r:.60} names no op. Write {{op: rotate, ...}}.")
-        values = dict(values)
-        name = values.pop("op")
-        if name in GROUPS:
-            checked.append({"op": name} | _group(name, values, where, budget))
-        else:
-            found = find_op(name, where)
-            checked.append({"op": found.name} | _call(found, values, f"{where} ({name})", in_table))
-    return checked
+    numbered = enumerate(steps, 1)
+    return [checked_step(step, f"{within}, step {n}", budget, in_table) for n, step in numbered]
 
 
 def _group(name: str, values: Document, where: str, budget: Iterator[int]) -> Document:

@@ -1,6 +1,7 @@
 """Execute a run of warps and fills with one pass over the pixels."""
 
 import math
+import threading
 from collections.abc import Sequence
 
 import cv2
@@ -12,6 +13,9 @@ from detaug.augment.steps import GREY, Fill, Paint, Warp
 
 _IDENTITY = Affine()
 _SUBPIXEL_BITS = 4
+_MAX_SCRATCH_BYTES = 8_000_000
+
+_per_thread = threading.local()
 
 
 def resample(image: Image, steps: Sequence[Warp | Fill], *, nearest: bool = False) -> Image:
@@ -36,21 +40,21 @@ def resample(image: Image, steps: Sequence[Warp | Fill], *, nearest: bool = Fals
         if isinstance(step, Warp):
             matrix = step.matrix.then(matrix)
         hull = matrix.cover(region, size)
+        marks.append((step, matrix, region, hull, colour, shown))
         if isinstance(step, Warp):
             shown, first, border = overlap(shown, hull), step, colour
-        marks.append((step, matrix, region, hull, colour))
 
     output = np.empty((size[1], size[0], 3), np.uint8)
     if shown[2]:
         into_view = matrix.then(shift(-shown[0], -shown[1]))
         _sample(image, into_view, view(output, shown), border, nearest)
-    for step, matrix, region, hull, colour in reversed(marks):
+    for step, matrix, region, hull, colour, bounds in reversed(marks):
         if isinstance(step, Fill) and matrix.upright:
             paint(output, hull, colour)
         elif isinstance(step, Fill):
             _paint_polygons(output, [_outline(region, matrix)], colour)
         else:
-            _paint_around(output, hull, colour)
+            _paint_around(output, overlap(hull, bounds), bounds, colour)
             if not matrix.upright and step is not first:
                 around = _outline((-2, -2, size[0] + 2, size[1] + 2), _IDENTITY)
                 _paint_polygons(output, [around, _outline(region, matrix)], colour)
@@ -62,10 +66,10 @@ def view(image: Image, rect: Rect) -> Image:
 
 
 def paint(image: Image, rect: Rect, colour: Colour) -> None:
-    # NumPy is fifty times slower at spreading three bytes over an area.
     x0, y0, x1, y1 = rect
     if x0 < x1 and y0 < y1:
-        cv2.rectangle(image, (x0, y0), (x1 - 1, y1 - 1), colour, cv2.FILLED)
+        # NumPy repeats a whole row a hundred times faster than it repeats three bytes.
+        image[y0:y1, x0:x1] = np.ndarray((x1 - x0, 3), np.uint8, bytes(colour) * (x1 - x0))
 
 
 def paint_of(step: Warp | Fill) -> Paint:
@@ -112,7 +116,23 @@ def _sample(image: Image, matrix: Affine, output: Image, fill: Colour, nearest: 
     centres = np.array(((a, b, tx + (a + b - 1) / 2), (c, d, ty + (c + d - 1) / 2)))
     flags = cv2.WARP_INVERSE_MAP | (cv2.INTER_NEAREST if nearest else cv2.INTER_LINEAR)
     border = cv2.BORDER_REPLICATE if back.upright else cv2.BORDER_CONSTANT
-    cv2.warpAffine(image, centres, size_of(output), output, flags, border, fill)
+    if image.size > 2 * output.size or output.size > _MAX_SCRATCH_BYTES:
+        cv2.warpAffine(image, centres, size_of(output), output, flags, border, fill)
+        return
+    # Four channels warp so much faster than three that it pays for both conversions.
+    wide = cv2.cvtColor(image, cv2.COLOR_RGB2RGBA, _scratch("source", image))
+    warped = _scratch("warped", output)
+    cv2.warpAffine(wide, centres, size_of(output), warped, flags, border, fill)
+    cv2.cvtColor(warped, cv2.COLOR_RGBA2RGB, output)
+
+
+def _scratch(name: str, like: Image) -> Image:
+    """A reused four-channel buffer: fresh memory costs more in page faults than the warp does."""
+    height, width, _ = like.shape
+    buffers: dict[str, Image] = vars(_per_thread)
+    if len(buffers.get(name, ())) < 4 * height * width:
+        buffers[name] = np.empty(4 * height * width, np.uint8)
+    return np.ndarray((height, width, 4), np.uint8, buffers[name])
 
 
 def _copy(source: Image, matrix: Affine, output: Image) -> None:
@@ -126,11 +146,13 @@ def _copy(source: Image, matrix: Affine, output: Image) -> None:
         output[:] = source
 
 
-def _paint_around(image: Image, rect: Rect, colour: Colour) -> None:
-    x0, y0, x1, y1 = rect
-    width, height = size_of(image)
-    for strip in (0, 0, width, y0), (0, y1, width, height), (0, y0, x0, y1), (x1, y0, width, y1):
-        paint(image, strip, colour)
+def _paint_around(image: Image, hole: Rect, bounds: Rect, colour: Colour) -> None:
+    left, top, right, bottom = bounds
+    x0, y0, x1, y1 = hole if hole[2] else (left, top, left, top)
+    paint(image, (left, top, right, y0), colour)
+    paint(image, (left, y0, x0, y1), colour)
+    paint(image, (x1, y0, right, y1), colour)
+    paint(image, (left, y1, right, bottom), colour)
 
 
 def _outline(rect: Rect, matrix: Affine) -> Image:

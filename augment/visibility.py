@@ -1,7 +1,7 @@
 """Follow a grid of points in each box, to learn how much of it is left and what took the rest."""
 
 from collections import defaultdict
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,10 +10,14 @@ from detaug.augment.geometry import Points
 from detaug.augment.sample import Boxes, Integers, Rect
 from detaug.augment.steps import Fill, Inside, Pixels, PixelStep, Warp
 
-Loss = Literal["cut", "hidden"]  # out of the frame, or painted over
-
 _SIDE = 10
 _GRID = (np.indices((_SIDE, _SIDE)).reshape(2, -1).T + 0.5) / _SIDE
+
+
+class Loss(NamedTuple):
+    op: str
+    kind: Literal["cut", "hidden"]  # out of the frame, or painted over
+    share: float
 
 
 class Visibility:
@@ -22,7 +26,7 @@ class Visibility:
     def __init__(self, boxes: Boxes) -> None:
         self._points = _spread(boxes)
         self._seen = np.ones(self._points.shape[:2], bool)
-        self.losses: defaultdict[int, list[tuple[str, Loss, float]]] = defaultdict(list)
+        self.losses: defaultdict[int, list[Loss]] = defaultdict(list)
         self.dropped_by: dict[int, str] = {}
 
     @property
@@ -43,10 +47,11 @@ class Visibility:
         self._points, lost = _follow(step, self._points)
         lost &= self._seen
         self._seen &= ~lost
-        loss: Loss = "cut" if isinstance(step, Warp) else "hidden"
-        counts = lost.sum(axis=1)
-        for box in np.flatnonzero(counts).tolist():
-            self.losses[box].append((op, loss, counts[box] / len(_GRID)))
+        for box, share in enumerate((lost.sum(axis=1) / len(_GRID)).tolist()):
+            if share:
+                self.losses[box].append(
+                    Loss(op, "cut" if isinstance(step, Warp) else "hidden", share)
+                )
 
 
 def _spread(boxes: Boxes) -> Points:

@@ -25,12 +25,31 @@ def parse_yaml(content: bytes | str, source: str, *, as_text: bool = False) -> A
     """Parse a document; `source` names it in errors."""
     try:
         _check_shape(content, source)
-        return yaml.load(content, yaml.BaseLoader if as_text else yaml.SafeLoader)
+        return yaml.load(content, yaml.BaseLoader if as_text else _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(f"{source}{line}: not valid YAML: {error.problem}.") from None
     except yaml.YAMLError:
         raise InputError(f"{source}: not a text file in UTF-8. Save it as UTF-8.") from None
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses a repeated key, whose first value would otherwise vanish."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode) and key.value != "<<":
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(
+                        None, None, f"{key.value!r} is given twice", key.start_mark
+                    )
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+# A name such as 2027-01-04 is text: no setting is a date.
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
 
 
 def _check_shape(content: bytes | str, source: str) -> None:

@@ -1,0 +1,66 @@
+"""`detaug preview`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from detaug.augment.errors import InputError
+from detaug.cli import options
+from detaug.detection.reports.terminal import print_json, say
+
+
+def preview(
+    data: options.Data = None,
+    images: options.Images = None,
+    augment: Annotated[str, typer.Option(help="A preset or a policy file.")] = "baseline",
+    out: Annotated[Path, typer.Option(help="A .html page or a .png.")] = Path("preview.html"),
+    split: Annotated[str | None, typer.Option(help="[default: the training images]")] = None,
+    size: Annotated[int, typer.Option(min=32, max=4096, help="As data.image_size.")] = 256,
+    square: Annotated[bool, typer.Option("--square", help="As data.square.")] = False,
+    rows: Annotated[int, typer.Option(min=1, max=50, help="Images to show.")] = 6,
+    draws: Annotated[int, typer.Option(min=1, max=12, help="Draws of each image.")] = 4,
+    sweep: Annotated[
+        str | None,
+        typer.Option(metavar="KEY=A,B", help="A column a value, as in rotate.degrees=0,15,30."),
+    ] = None,
+    audit_draws: Annotated[
+        int, typer.Option(min=0, max=10**7, help="Draws to audit; 0 skips the audit.")
+    ] = 2000,
+    seed: Annotated[int, typer.Option(min=0, help="Picks the images and the draws.")] = 0,
+    plugins: options.Plugins = None,
+    as_json: options.Json = False,
+) -> None:
+    """Show what training would see, and count the boxes that the augmentation harms."""
+    from detaug.augment import load, load_plugins
+    from detaug.augment.sweep import sweep as vary
+    from detaug.detection.data.load import read_dataset
+    from detaug.detection.data.splits import choose_splits
+    from detaug.detection.experiments.audit import audit
+    from detaug.detection.reports import preview as report
+
+    if data is None:
+        raise InputError("no data set given. Pass --data FOLDER.")
+    load_plugins(plugins or [])
+    pipeline = load(augment, size)
+    if sweep:
+        variants = vary(pipeline.document, sweep)
+        columns = [report.Column(load(policy, size), 0, title) for title, policy in variants]
+    else:
+        columns = [report.Column(pipeline, draw) for draw in range(draws)]
+    dataset = read_dataset(data, images)
+    chosen = dataset.split(split) if split else choose_splits(dataset)[0]
+    report.check_output(out, dataset.splits.values())
+
+    grid = report.preview_grid(chosen, columns, rows, seed, square=square)
+    audited = audit(pipeline, chosen, audit_draws, seed, square=square) if audit_draws else None
+    report.write_preview(out, grid, pipeline, audited)
+    warnings = audited.warnings() if audited else []
+    if as_json:
+        named = {"out": str(out), "augment": pipeline.name, "split": chosen.name}
+        print_json(named | {"audit": audited and audited.to_json(), "warnings": warnings})
+    elif audited:
+        report.audit_table(audited).show()
+    for warning in warnings:
+        say(f"warning: {warning}", style="yellow")
+    say(f"Wrote {out}")

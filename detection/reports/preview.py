@@ -1,0 +1,101 @@
+"""Pictures of what training would see, with the audit of its boxes."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from detaug.augment import Pipeline, Sample, load
+from detaug.augment.describe import draw_caption
+from detaug.augment.errors import InputError
+from detaug.augment.sample import Image
+from detaug.detection.data.batches import fitted
+from detaug.detection.data.index import Split
+from detaug.detection.experiments.audit import (
+    FATES,
+    NOTICEABLE,
+    Audit,
+    training_draw,
+    training_samples,
+)
+from detaug.detection.files import write_atomic
+from detaug.detection.reports.drawing import draw_boxes, sheet
+from detaug.detection.reports.html import image_uri, render
+from detaug.detection.reports.policy import policy_table
+from detaug.detection.reports.tables import Table
+
+Grid = list[list[tuple[Image, str]]]
+
+
+class Column(NamedTuple):
+    pipeline: Pipeline
+    draw: int  # columns with one number share their random values
+    title: str = ""
+
+
+def check_output(path: Path, splits: Iterable[Split]) -> None:
+    if path.suffix.lower() not in (".html", ".png") or path.is_dir():
+        raise InputError(f"--out is {str(path)!r}; name a .html or a .png file.")
+    namesakes = (p for s in splits for p in s.paths[np.strings.endswith(s.paths, path.name)])
+    if any(Path(image).resolve() == path.resolve() for image in namesakes):
+        raise InputError(f"{path} is one of the data set's images. Choose another --out.")
+
+
+def preview_grid(
+    split: Split, columns: Sequence[Column], rows: int, seed: int, *, square: bool = False
+) -> Grid:
+    """For some images with boxes: the original, then a draw for each column."""
+    order = np.random.default_rng(seed).permutation(len(split))
+    images = order[np.argsort(np.diff(split.offsets)[order] == 0, kind="stable")][:rows].tolist()
+    sources = [training_samples(split, column.pipeline) for column in columns]
+    size = columns[0].pipeline.size or 0
+    plain = load("none", size)
+
+    def drawn(sample: Sample) -> Image:
+        return draw_boxes(sample.image, sample.boxes, split.classes, sample.labels)
+
+    grid = []
+    for image in images:
+        width, height = fitted(split.sizes[image], size).tolist()
+        original = plain.run(sources[0][image], np.random.default_rng(0), canvas=(width, height))
+        row = [(drawn(original), split.path(image).name)]
+        for (pipeline, draw, title), samples in zip(columns, sources, strict=True):
+            draft = training_draw(pipeline, samples, image, [seed, draw, image], square=square)
+            caption = ": ".join(filter(None, (title, draw_caption(draft.choices))))
+            row.append((drawn(draft.finish()), caption))
+        grid.append(row)
+    return grid
+
+
+def audit_table(audit: Audit) -> Table:
+    rows = [
+        ["(all)" if name is None else name, size or "(all)", ", ".join(tally.culprits(*FATES))]
+        + [f"{tally.boxes:,}", *(f"{tally.share(fate):.1%}" for fate in FATES)]
+        for name, size, tally in audit.rows()
+        if size or name is None
+    ]
+    title = f"What becomes of the boxes, over {audit.draws:,} draws of {audit.images:,} images"
+    note = (
+        f"Cut and hidden boxes keep their label, with {NOTICEABLE:.0%} or more out of frame or "
+        "covered. Sizes are COCO's, in the image file's pixels; resize is the scale jitter."
+    )
+    header = ["Class", "Size", "Mostly by", "Boxes", *map(str.title, FATES)]
+    return Table(title, header, rows, note, text_columns=3)
+
+
+def write_preview(path: Path, grid: Grid, pipeline: Pipeline, audit: Audit | None) -> None:
+    """Write the grid as a PNG, or as a page that also holds the policy and its audit."""
+    if path.suffix.lower() == ".png":
+        _, encoded = cv2.imencode(".png", cv2.cvtColor(sheet(grid, 3), cv2.COLOR_RGB2BGR))
+        write_atomic(path, encoded.tobytes())
+        return
+    page = render(
+        "preview.html",
+        title=f"What training sees with {pipeline.name}",
+        grid=[[(image_uri(image), caption) for image, caption in row] for row in grid],
+        warnings=audit.warnings() if audit else [],
+        tables=[*([audit_table(audit)] if audit else []), policy_table(pipeline.document)],
+    )
+    write_atomic(path, page)
