@@ -50,10 +50,10 @@ def evaluate(
         report.check_outputs(out, checkpoints, detections)
     request = Request(data, images, split, metric.value if metric else None, official)
     evaluations = evaluate(checkpoints, detections, request)
+    if out:
+        report.write_evaluation(out, evaluations, len(checkpoints))
     if as_json:
         print_json({"results": [evaluation.to_json() for evaluation in evaluations]})
     else:
         for table in report.evaluation_tables(evaluations):
             table.show()
-    if out:
-        report.write_evaluation(out, evaluations, len(checkpoints))

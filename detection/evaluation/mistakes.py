@@ -17,6 +17,7 @@ class Outcomes:
     """One row for each object that counts, and one for each false alarm."""
 
     images: NDArray[np.int64]
+    boxes: NDArray[np.float64]  # the object's, or the false alarm's
     truths: NDArray[np.int64]  # the object's class, or NOTHING for a false alarm
     guesses: NDArray[np.int64]  # the detection's class, or NOTHING for a miss
 
@@ -26,7 +27,7 @@ class Outcomes:
             "found": self.truths == self.guesses,
             "missed": missed,
             "wrong class": (self.truths != self.guesses) & ~missed & ~invented,
-            "false alarms": invented,
+            "false alarm": invented,
         }
 
     def confusion(self, labels: list[int]) -> NDArray[np.int64]:
@@ -59,6 +60,7 @@ def outcomes(split: Split, detections: Detections, threshold: float) -> Outcomes
     strays, counted = select(second.detections, ~paired), ~split.ignored
     return Outcomes(
         images=np.concatenate([split.owners[counted], strays.images]),
+        boxes=np.concatenate([split.boxes[counted], strays.boxes]),
         truths=np.concatenate([split.labels[counted], np.full(len(strays.images), NOTHING)]),
         guesses=np.concatenate([guesses[counted], strays.labels]),
     )

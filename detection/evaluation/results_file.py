@@ -1,6 +1,7 @@
 """Read and write detections in COCO's results format."""
 
 import codecs
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
@@ -12,7 +13,9 @@ from numpy.typing import NDArray
 from detaug.augment.errors import InputError, existing
 from detaug.detection.data.index import Split
 from detaug.detection.evaluation.detections import Detections
-from detaug.detection.evaluation.matching import finite, select, xywh
+from detaug.detection.evaluation.matching import finite, match, select, xywh
+
+log = logging.getLogger(__name__)
 
 _LAYOUT = "A results file is a list of {image_id, category_id, bbox: [x, y, width, height], score}."
 _Side = Annotated[float, msgspec.Meta(ge=0)]
@@ -34,18 +37,27 @@ def read_results(path: Path, split: Split) -> Detections:
     results = _decode(path)
     boxes = np.array([result.bbox for result in results], dtype=np.float64).reshape(-1, 4)
     boxes[:, 2:] += boxes[:, :2]
-    images, categories = [r.image_id for r in results], [r.category_id for r in results]
+    image_ids = split.image_ids.tolist()
     found = Detections(
-        images=_positions(images, split.image_ids.tolist(), f"{path}: image_id", split.name),
+        images=_positions([result.image_id for result in results], image_ids),
         boxes=boxes,
         scores=np.array([result.score for result in results], dtype=np.float64),
-        labels=_positions(categories, split.category_ids, f"{path}: category_id", split.name),
+        labels=_positions([result.category_id for result in results], split.category_ids),
     )
     if not (usable := finite(found)).all():
         raise InputError(f"{path}: the box or score at `$[{usable.argmin()}]` is not a number.")
     if results and np.abs(boxes).max() <= 2:
         raise InputError(f"{path}: every box is within 2 pixels of the corner. Are they fractions?")
-    return found
+    if (found.images < 0).any():
+        cause = _unknown("image_id", results[found.images.argmin()].image_id, image_ids, split)
+        raise InputError(f"{path}: {cause} Give the --data and --split that the file was made for.")
+    if (strays := found.labels < 0).any():
+        category = results[strays.argmax()].category_id
+        cause = _unknown("category_id", category, split.category_ids, split)
+        if not _classes_line_up(split, found):
+            raise InputError(f"{path}: {cause} Number the classes as the data set does.")
+        log.warning(f"{path}: {cause} Detections of unknown classes left out: {strays.sum():,}.")
+    return select(found, ~strays)
 
 
 def results_json(split: Split, detections: Detections) -> bytes:
@@ -73,23 +85,24 @@ def _decode(path: Path) -> list[_Result]:
     return document.annotations if isinstance(document, _Document) else list(document)
 
 
-def _positions(
-    ids: Sequence[int | str], known: Sequence[int | str], what: str, split: str
-) -> NDArray[np.int64]:
-    """Join on ids saved as numbers or as text: VOC's image 000042 is 42 to other tools."""
-    names = [str(name) for name in known]
-    exact = {name: place for place, name in enumerate(names)}
-    unpadded = {name.lstrip("0"): place for place, name in enumerate(names)}
+def _positions(ids: Sequence[int | str], known: Sequence[int | str]) -> NDArray[np.int64]:
+    """Look ids up, or give -1. They may be numbers or text: image 000042 is 42 to other tools."""
+    exact = {str(name): place for place, name in enumerate(known)}
+    unpadded = {name.lstrip("0"): place for name, place in exact.items()}
     if len(unpadded) < len(exact):
         unpadded = {}
-    places = {
-        name: exact.get(str(name), unpadded.get(str(name).lstrip("0")))
-        for name in dict.fromkeys(ids)
-    }
-    if unknown := [name for name, place in places.items() if place is None]:
-        raise InputError(
-            f"{what} {unknown[0]!r} is not in split {split!r}, whose ids begin "
-            f"{', '.join(names[:3])} (unknown: {len(unknown):,} of the file's {len(places):,}). "
-            "Give the --data and --split that the detections were made for."
-        )
+    places = {n: exact.get(str(n), unpadded.get(str(n).lstrip("0"), -1)) for n in set(ids)}
     return np.array([places[name] for name in ids], dtype=np.int64)
+
+
+def _classes_line_up(split: Split, found: Detections) -> bool:
+    """Tell a detector that knows more classes from one that numbers them differently."""
+    matches = match(split, found, any_class=True)
+    hits, _ = matches.judge()
+    agree = matches.detections.labels[hits] == split.labels[matches.objects[hits]]
+    return bool(2 * agree.sum() > len(agree))
+
+
+def _unknown(key: str, value: int | str, known: Sequence[int | str], split: Split) -> str:
+    first = ", ".join(map(str, known[:3]))
+    return f"{key} {value!r} is not in split {split.name!r}, whose ids begin {first}."

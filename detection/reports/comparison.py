@@ -40,7 +40,7 @@ def verdicts(comparison: Comparison) -> list[str]:
         which = "the other" if sentences else "any of the"
         sentences.append(f"No clear difference in {which} {len(unclear)} comparisons.")
     if unclear:
-        sentences.append("An unclear result does not show a tie; more --seeds narrow the interval.")
+        sentences.append("That does not show a tie: more seeds would narrow the interval.")
     if max(fmean(row.maps) for row in comparison.rows) < _UNTRAINED_MAP:
         sentences.append("These runs learned almost nothing. Train longer before comparing.")
     return sentences

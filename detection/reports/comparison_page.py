@@ -22,7 +22,7 @@ from detaug.detection.reports.tables import Table
 log = logging.getLogger(__name__)
 
 _SAMPLES = 5
-_SAMPLE_PX = 320
+_SAMPLE_PX = 208  # as wide as the page shows it
 
 
 def write_comparison(folder: Path, comparison: Comparison) -> None:

@@ -21,7 +21,7 @@ from detaug.detection.reports.tables import Table
 
 MAX_CLASSES = 23  # in one plot; the tables list all
 WORST_IMAGES = 8
-_PICTURE_PX = 520
+_PICTURE_PX = 420
 _RECALLS = np.linspace(0, 1, 101)
 
 
@@ -61,7 +61,7 @@ def _detector(evaluation: Evaluation) -> dict[str, Any]:
     result = outcomes(split, evaluation.detections, threshold)
     return {
         "name": evaluation.name,
-        "score": f"{points(scores.map)} {PROTOCOLS[scores.protocol]} on {evaluation.scored_on}",
+        "score": f"{points(scores.map)} by {PROTOCOLS[scores.protocol]} on {evaluation.scored_on}",
         "threshold": f"{threshold:.3g}",
         "counts": {kind: int(rows.sum()) for kind, rows in result.kinds().items()},
         "confusion": _confusion(result, split.classes),
@@ -97,8 +97,8 @@ def _mistakes(result: Outcomes, classes: Sequence[str]) -> Table:
 def _image(
     evaluation: Evaluation, result: Outcomes, image: int, threshold: float
 ) -> dict[str, Any]:
-    split, found = evaluation.split, evaluation.detections
-    counts = {kind: (result.images[rows] == image).sum() for kind, rows in result.kinds().items()}
+    split, found, kinds = evaluation.split, evaluation.detections, result.kinds()
+    counts = {kind: (result.images[rows] == image).sum() for kind, rows in kinds.items()}
     summary = ", ".join(f"{kind} {count}" for kind, count in counts.items() if count)
     entry: dict[str, Any] = {"file": split.path(image).name, "summary": summary, "pictures": []}
     try:
@@ -108,7 +108,13 @@ def _image(
     scale, rows = max(pixels.shape[:2]) / split.sizes[image].max(), split.rows(image)
     labels = np.where(split.ignored[rows], -1, split.labels[rows])
     found = select(found, (found.images == image) & (found.scores >= threshold))
-    labelled = draw_boxes(pixels, split.boxes[rows] * scale, split.classes, labels)
-    detected = draw_boxes(pixels, found.boxes * scale, split.classes, found.labels, found.scores)
-    entry["pictures"] = [(image_uri(labelled), "labelled"), (image_uri(detected), "detected")]
-    return entry
+    kind = np.argmax(list(kinds.values()), axis=0)
+    wrong = (result.images == image) & ~kinds["found"]
+    drawn = {
+        "mistakes only": draw_boxes(pixels, result.boxes[wrong] * scale, list(kinds), kind[wrong]),
+        "labelled": draw_boxes(pixels, split.boxes[rows] * scale, split.classes, labels),
+        "detected": draw_boxes(
+            pixels, found.boxes * scale, split.classes, found.labels, found.scores
+        ),
+    }
+    return entry | {"pictures": [(image_uri(one), caption) for caption, one in drawn.items()]}

@@ -54,7 +54,8 @@ def line_plot(
     columns = min(len(panels), 4)
     rows = -(-len(panels) // columns)
     size = (7, 3.6) if columns == 1 else (10, 0.8 + rows * (2 if columns == 4 else 2.8))
-    with _figure(size[0], size[1] + 0.22 * len(names)) as figure:
+    across = max(1, 64 // (8 + max(len(_label(name)) for name in names)))
+    with _figure(size[0], size[1] + 0.22 * len(names) / across) as figure:
         grid = list(figure.subplots(rows, columns, sharex=True, sharey=True, squeeze=False).flat)
         handles = {}
         for axes, (title, lines) in zip(grid, panels.items(), strict=False):
@@ -80,7 +81,7 @@ def line_plot(
         for axes in grid[::columns]:
             axes.set_ylabel(ylabel)
         labels = [_label(name) for name in handles]
-        figure.legend(handles.values(), labels, loc="outside upper left")
+        figure.legend(handles.values(), labels, loc="outside upper left", ncols=across)
         return _svg(figure)
 
 

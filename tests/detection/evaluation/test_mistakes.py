@@ -19,7 +19,9 @@ def test_each_object_and_false_alarm_is_counted_once():
     assert result.confusion([CAT, DOG]).tolist() == [[1, 0, 1], [1, 1, 0], [0, 1, 0]]
     assert result.confusion([DOG]).tolist() == [[1, 0], [1, 0]]
     counts = {kind: rows.sum() for kind, rows in result.kinds().items()}
-    assert counts == {"found": 2, "missed": 1, "wrong class": 1, "false alarms": 1}
+    assert counts == {"found": 2, "missed": 1, "wrong class": 1, "false alarm": 1}
+    places = {kind: tuple(result.boxes[rows][0]) for kind, rows in result.kinds().items()}
+    assert (places["wrong class"], places["false alarm"]) == (B, A)
     assert result.worst_images(5) == [1, 0]
 
 

@@ -40,6 +40,19 @@ def test_results_are_read_as_people_save_them(tmp_path, content, image_ids):
     assert (found.boxes.tolist(), found.scores.tolist()) == ([[10, 20, 40.5, 60]], [0.5])
 
 
+def test_extra_classes_are_left_out_but_shifted_ids_are_refused(tmp_path):
+    box, path = (10, 20, 40.5, 60), tmp_path / "results.json"
+    split = make_split([[(0, box)], [(1, box)]], category_ids=(1, 2))
+
+    def write(*pairs):
+        path.write_text(json.dumps([ROW | {"image_id": i, "category_id": c} for i, c in pairs]))
+        return path
+
+    assert read_results(write((0, 1), (1, 2), (1, 3)), split).labels.tolist() == [0, 1]
+    with pytest.raises(InputError, match="category_id 3 is not in"):
+        read_results(write((0, 2), (1, 3)), split)
+
+
 def test_an_empty_list_is_no_detections(tmp_path):
     assert read(tmp_path, []).boxes.shape == (0, 4)
 
