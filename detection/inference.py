@@ -1,9 +1,9 @@
 """Run a trained detector over images, and give boxes in the images' own coordinates."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from itertools import pairwise
+from dataclasses import dataclass, replace
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import Self
 
@@ -12,22 +12,30 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from detaug.augment.errors import InputError
+from detaug.augment.steps import MEAN_COLOUR
 from detaug.detection.checkpoints import Checkpoint
 from detaug.detection.config import Config
 from detaug.detection.data.batches import canvas_for, fitted, same_canvas
+from detaug.detection.data.contents import twins
+from detaug.detection.data.findings import FileError
 from detaug.detection.data.index import Split
-from detaug.detection.data.load import read_dataset
+from detaug.detection.data.load import Dataset, read_dataset
 from detaug.detection.data.samples import Samples
-from detaug.detection.data.splits import align, choose_splits, evaluation_split
+from detaug.detection.data.splits import HELD_OUT_SUFFIX, align, choose_splits, evaluation_split
 from detaug.detection.data.verify import readable
 from detaug.detection.devices import Compute, choose_compute, explaining_memory
 from detaug.detection.evaluation.detections import Detections
+from detaug.detection.evaluation.matching import select
 from detaug.detection.evaluation.scoring import detection_limit
 from detaug.detection.models.interface import Detector
+from detaug.detection.prediction import Loaded, Prediction, Source, each_image, load_source
 from detaug.detection.training.data import open_dataset
 
-MEAN_COLOUR = (124, 116, 104)
 Reader = Callable[[int], NDArray[np.uint8]]  # an image by position, at any scale
+
+USUAL_LIMIT, CROWDED_LIMIT = 100, 1000  # detections an image
+_BATCHES_AHEAD = 8  # decoded at a time, so that images of one shape can find each other
 
 
 @dataclass(frozen=True)
@@ -37,6 +45,7 @@ class Predictor:
     classes: tuple[str, ...]
     threshold: float
     compute: Compute
+    category_ids: tuple[int, ...] = ()  # each class's id in the training data
 
     @classmethod
     def load(cls, path: str | Path, device: str | None = None) -> Self:
@@ -48,22 +57,109 @@ class Predictor:
             "fp32" if train.precision == "fp32" else "auto",
         )
         model = checkpoint.detector().to(compute.device)
-        return cls(model, checkpoint.config, checkpoint.classes, checkpoint.threshold, compute)
+        classes, ids = checkpoint.classes, checkpoint.category_ids
+        return cls(model, checkpoint.config, classes, checkpoint.threshold, compute, ids)
+
+    def __call__(self, image: Source, threshold: float | None = None) -> Prediction:
+        """Detect in one image: a file, or an RGB uint8 (H, W, 3) array."""
+        return self._predictions([load_source(image, self.config.data.image_size)], threshold)[0]
+
+    def predict(
+        self,
+        images: Source | Iterable[Source],
+        threshold: float | None = None,
+        limit: int | None = None,
+        skip: Callable[[FileError], None] | None = None,
+    ) -> Iterator[Prediction]:
+        """Detect in files, folders and arrays, in order, holding only a few batches at a time.
+
+        An unreadable file raises, or is handed to `skip` and left out.
+        """
+        waiting, count = each_image(images), _BATCHES_AHEAD * self.config.eval.batch_size
+
+        def attempt(image: Source) -> Loaded | FileError:
+            try:
+                return load_source(image, self.config.data.image_size)
+            except FileError as error:
+                if skip is None:
+                    raise
+                return error
+
+        with ThreadPoolExecutor() as pool:
+            windows = iter(lambda: list(islice(waiting, count)), [])
+            loading = (pool.map(attempt, window) for window in chain(windows, [[]]))
+            for window, _ in pairwise(loading):
+                usable = []
+                for loaded in window:
+                    if isinstance(loaded, Loaded):
+                        usable.append(loaded)
+                    elif skip:
+                        skip(loaded)
+                yield from self._predictions(usable, threshold, limit) if usable else ()
+
+    def checked_threshold(self, threshold: float | None) -> float:
+        """The given score, or else the one with the best F1 at validation."""
+        if threshold is not None and not 0 <= threshold <= 1:
+            raise InputError(f"the threshold is {threshold:g}; give a score from 0 to 1, like 0.5.")
+        return self.threshold if threshold is None else threshold
+
+    def _predictions(
+        self, images: Sequence[Loaded], threshold: float | None, limit: int | None = None
+    ) -> list[Prediction]:
+        threshold = self.checked_threshold(threshold)
+        limit = limit or self.config.eval.max_detections
+        sizes = np.array([image.size for image in images], np.int32)
+
+        def detect(which: NDArray[np.int64], most: int) -> Detections:
+            floor = just_below(threshold)
+            found = self.run(lambda index: images[which[index]].pixels, sizes[which], floor, most)
+            return replace(found, images=which[found.images])
+
+        found = detect(np.arange(len(images)), limit or USUAL_LIMIT)
+        full = np.flatnonzero(np.bincount(found.images) >= USUAL_LIMIT)
+        if len(full) and not limit:  # a high limit costs time, so only crowded images get it
+            others = select(found, ~np.isin(found.images, full))
+            found = joined([others, detect(full, CROWDED_LIMIT)])
+        found = select(found, found.scores >= threshold)
+        ends = np.searchsorted(found.images, np.arange(1, len(images)))
+        columns = (np.split(column, ends) for column in (found.boxes, found.scores, found.labels))
+        return [
+            Prediction(image.path, image.size, boxes, scores, labels, self.classes)
+            for image, boxes, scores, labels in zip(images, *columns, strict=True)
+        ]
 
     def validation_split(
         self, data: Path | None = None, images: Path | None = None, name: str | None = None
     ) -> Split:
         """A split with this detector's classes: by default the one it was validated on."""
         own = self.config.data
-        if data is None or (data.resolve() == own.path):
-            dataset = open_dataset(own.model_copy(update={"images": images or own.images}))
-            if name:
-                split = evaluation_split(dataset, name)
-            else:
-                split = choose_splits(dataset, own.train_split, own.val_split)[1]
+        dataset, same = self._dataset(data, images)
+        if same and not name:
+            split = choose_splits(dataset, own.train_split, own.val_split)[1]
         else:
-            split = evaluation_split(read_dataset(data, images, voc_origin=own.voc_origin), name)
+            split = evaluation_split(dataset, name)
         return align(readable(split, own.skip_unreadable), self.classes)
+
+    def training_split(self, data: Path | None, images: Path | None, scored: Split) -> Split:
+        """The same data's training images, less those that `scored` holds, copies included."""
+        own = self.config.data
+        dataset, same = self._dataset(data, images)
+        choice = (own.train_split, own.val_split, own.train_size) if same else ()
+        split = choose_splits(dataset, *choice)[0]
+        apart = np.flatnonzero(twins(split, scored) < 0)
+        if not len(apart):
+            raise InputError(
+                f"every training image is also in {scored.name!r}, which is being scored. "
+                f"Score other images, as with --split {split.name}{HELD_OUT_SUFFIX}."
+            )
+        return align(readable(split.subset(apart), own.skip_unreadable), self.classes)
+
+    def _dataset(self, data: Path | None, images: Path | None) -> tuple[Dataset, bool]:
+        """Open a data set, and say whether it is the one that the detector was trained on."""
+        own = self.config.data
+        if data is None or data.resolve() == own.path:
+            return open_dataset(own.model_copy(update={"images": images or own.images})), True
+        return read_dataset(data, images, voc_origin=own.voc_origin), False
 
     def detect(self, split: Split, advance: Callable[[int], None] | None = None) -> Detections:
         """Detect as validation does: down to a low score, so that AP can be computed."""
@@ -109,6 +205,11 @@ class Predictor:
                 if advance:
                     advance(len(batch))
         return joined(parts)
+
+
+def just_below(threshold: float) -> float:
+    """A detector keeps what exceeds its `min_score`, but a threshold includes itself."""
+    return threshold * (1 - 1e-6)
 
 
 def letterbox(

@@ -1,0 +1,51 @@
+"""`detaug predict`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from detaug.cli import options
+
+Checkpoint = Annotated[
+    Path, typer.Argument(metavar="CHECKPOINT", help="A checkpoint, or a run's folder.")
+]
+Threshold = Annotated[
+    float | None,
+    typer.Option(help="The lowest score that counts. [default: the best F1 at validation]"),
+]
+
+
+def predict(
+    checkpoint: Checkpoint,
+    sources: Annotated[
+        list[Path],
+        typer.Argument(metavar="IMAGE_OR_FOLDER...", help="Folders are searched to any depth."),
+    ],
+    out: Annotated[
+        Path | None, typer.Option(help="A new or empty folder. [default: runs/predict]")
+    ] = None,
+    threshold: Threshold = None,
+    max_detections: Annotated[
+        int | None,
+        typer.Option(min=1, max=100_000, help="The most in one image. [default: 1000]"),
+    ] = None,
+    draw: Annotated[bool, typer.Option(help="Write each image with its boxes drawn on.")] = True,
+    as_json: options.Json = False,
+) -> None:
+    """Detect objects in images; write pictures, COCO JSON and CSV."""
+    from detaug.detection.inference import Predictor
+    from detaug.detection.outputs import results_folder
+    from detaug.detection.prediction_job import list_images, predict_into
+    from detaug.detection.reports.prediction import prediction_table
+    from detaug.detection.reports.terminal import print_json, say
+
+    root, images = list_images(sources)
+    predictor = Predictor.load(checkpoint)
+    with results_folder(out, "predict") as folder:
+        tally = predict_into(folder, predictor, root, images, threshold, max_detections, draw=draw)
+    if as_json:
+        print_json(tally.to_json())
+    else:
+        prediction_table(tally).show()
+    say(f"Wrote {', '.join(sorted(path.name for path in folder.glob('[!.]*')))} in {folder}.")

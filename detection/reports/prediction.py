@@ -1,0 +1,16 @@
+"""What `predict` shows."""
+
+from detaug.detection.data.findings import counted
+from detaug.detection.prediction_job import Tally
+from detaug.detection.reports.tables import Table
+
+
+def prediction_table(tally: Tally) -> Table:
+    title = f"{counted(tally.per_class.total(), 'detection')} in {counted(tally.images, 'image')}"
+    rows = [[name, f"{count:,}"] for name, count in tally.per_class.most_common() if count]
+    notes = [f"Scores of {tally.threshold:.3g} and above; --threshold changes that."]
+    if tally.empty:
+        notes.append(f"Nothing was found in {counted(tally.empty, 'image')}.")
+    if tally.skipped:
+        notes.append(f"Skipped {counted(len(tally.skipped), 'file')} that could not be read.")
+    return Table(title, ["class", "detections"], rows, " ".join(notes))
