@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +27,9 @@ def read_coco(
     """Read the files with boxes; keypoints and scored boxes serve only where nothing else does."""
     wanted = [file for file in files if not file.name.startswith(_OTHER_TASKS)] or files
     passed = {file: "is for another task" for file in files if file not in wanted}
-    drafts, spares, parents = [], [], set()
+    drafts: list[Draft] = []
+    spares: list[Draft] = []
+    parents: set[str] = set()
     for file in wanted:
         try:
             document = decode(file, Document)
@@ -48,7 +51,28 @@ def read_coco(
             drafts.append(spare)
     for file, reason in passed.items():
         findings.note("file-passed-over", file, f"passed over: it {reason}.")
+    trained = [draft for draft in drafts if role(draft.split.name) == "train"]
+    scored = [draft for draft in drafts if role(draft.split.name) in ("val", "test")]
+    for one, other in product(trained, scored):
+        _check_shared(one, other, findings)
     return _without_unused(parents, drafts, findings)
+
+
+def _check_shared(one: Draft, other: Draft, findings: Findings) -> None:
+    """Where both splits count from 1.jpg and one folder is absent, both lead to the other."""
+    small, large = sorted((one, other), key=lambda draft: len(draft.split))
+    few, many = small.split, large.split
+    _, here, there = np.intersect1d(few.paths, many.paths, return_indices=True)
+    differing = sum(
+        not np.array_equal(few.boxes[few.rows(a)], many.boxes[many.rows(b)])
+        for a, b in zip(here, there, strict=True)
+    )
+    if differing > len(small.split) / 2:
+        message = (
+            f"most of its images lead to the same files as {large.origin}, but with other boxes. "
+            "Is a folder of images missing? Say where they are with --images."
+        )
+        findings.error("images-shared", small.origin, message, differing)
 
 
 def _lack(file: Path, document: Document) -> str | None:
@@ -110,7 +134,7 @@ def _draft(
         name=name,
         classes=tuple(categories),
         category_ids=tuple(categories.values()),
-        paths=np.array(_paths(file, name, images, finder, findings)),
+        paths=np.array(_paths(file, name, images, finder)),
         image_ids=_image_ids(images),
         sizes=np.nan_to_num(sizes).clip(0, 2**31 - 1).round().astype(np.int32),
         offsets=np.concatenate([[0], np.cumsum(counts)]),
@@ -151,9 +175,7 @@ def _image_ids(images: list[Image]) -> NDArray[np.int64] | NDArray[np.str_]:
     return np.array([str(id_) for id_ in ids])
 
 
-def _paths(
-    file: Path, split: str, images: list[Image], finder: ImageFinder, findings: Findings
-) -> list[str]:
+def _paths(file: Path, split: str, images: list[Image], finder: ImageFinder) -> list[str]:
     """Locate each image; one that is nowhere keeps the path at which it was expected."""
     near = str(file.parent)
     names = [image.name.replace("\\", "/") for image in images]
@@ -163,12 +185,7 @@ def _paths(
         # With a/1.jpg missing, its name alone would lead to b/1.jpg.
         if path and claims[path] > 1 and not Path(path).as_posix().endswith(names[position]):
             found[position] = None
-    folders = Counter(path.rpartition(os.sep)[0] for path in claims)
-    for folder, count in folders.items():
-        if {role(split), role(split_name(Path(folder), finder.root))} == {"train", "val"}:
-            message = f"{counted(count, 'image')} of {split!r} found only in {folder}."
-            findings.warn("images-of-another-split", file, message, count)
-    home = next(iter(folders), finder.root)
+    home = next((path.rpartition(os.sep)[0] for path in claims), finder.root)
     return [path or f"{home}/{name.lstrip('/')}" for path, name in zip(found, names, strict=True)]
 
 

@@ -77,6 +77,9 @@ def decode(path: Path, shape: type[T]) -> T:
     try:
         return msgspec.json.decode(_text(path), type=shape, strict=False)
     except msgspec.ValidationError as error:
+        if str(error) == "Expected `object`, got `array`":
+            cause = "a list, such as detections or Label Studio's own JSON, not COCO annotations."
+            raise FileError(path, cause) from None
         raise FileError(path, f"not in COCO's layout: {error}.") from None
     except RecursionError:
         raise FileError(path, "nested too deeply to be COCO JSON.") from None
@@ -89,7 +92,7 @@ def _text(path: Path) -> memoryview:
     with path.open("rb") as file:
         empty = not path.stat().st_size
         text = memoryview(b"" if empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-    return text[3:] if text[:3] == codecs.BOM_UTF8 else text
+    return text[3:] if bytes(text[:3]) == codecs.BOM_UTF8 else text
 
 
 def corners(path: Path, annotations: list[Annotation]) -> NDArray[np.float64]:
@@ -101,7 +104,7 @@ def corners(path: Path, annotations: list[Annotation]) -> NDArray[np.float64]:
         raise FileError(path, cause)
     boxes = np.fromiter(chain.from_iterable(written), np.float64, 4 * len(written)).reshape(-1, 4)
     boxes[:, 2:] += boxes[:, :2]
-    if len(boxless := np.flatnonzero(np.isnan(boxes[:, 0]))):
+    if boxless := np.flatnonzero(np.isnan(boxes[:, 0])).tolist():
         outlines = decode(path, _Outlines).annotations
         for row in boxless:
             try:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -69,7 +70,9 @@ def join(splits: Sequence[Split]) -> Split:
         return splits[0]
     counts = np.concatenate([np.diff(split.offsets) for split in splits])
     fields = ("paths", "image_ids", "sizes", "boxes", "labels", "areas", "crowd", "difficult")
-    columns = {field: np.concatenate([getattr(s, field) for s in splits]) for field in fields}
+    columns: dict[str, Any] = {
+        field: np.concatenate([getattr(s, field) for s in splits]) for field in fields
+    }
     whole = replace(
         splits[0],
         name="+".join(split.name for split in splits),

@@ -3,7 +3,7 @@
 import io
 import struct
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
@@ -151,9 +151,13 @@ def _decode(
         small.draft(None, (1, 1))  # measured at one size, so that every caller gets one verdict
         blank = np.abs(np.asarray(small, np.int16) - 128) <= 2
     else:
-        image.tile = []  # nothing left to decode: the rows that did not arrive stay black
+        image = Image.open(io.BytesIO(path.read_bytes()))
+        ImageFile.ImageFile.load_prepare(image)  # black pixels that outlive a failed load
+        with suppress(OSError):
+            image.load()
+        image.tile = []  # nothing is left to decode
         blank = np.asarray(image) == 0
-    rows = blank.reshape(len(blank), -1).all(axis=1)
+    rows = np.asarray(blank.reshape(len(blank), -1).all(axis=1))
     lost = np.cumprod(rows if image.format == "BMP" else rows[::-1]).mean()  # BMP runs upwards
     if lost > MAX_MISSING:
         raise FileError(path, f"the file is cut short: {lost:.0%} of the image is lost.")

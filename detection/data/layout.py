@@ -1,6 +1,7 @@
 """Recognise a data set's format from its files, and run that format's reader."""
 
 import os
+import re
 from pathlib import Path
 
 from detaug.augment.errors import InputError, existing
@@ -15,6 +16,8 @@ from detaug.detection.data.yolo import read_yolo
 from detaug.detection.data.yolo_config import YoloConfig, is_config, is_names_file, read_config
 
 _CONFIGS = (".yaml", ".yml", ".data")
+_ANNOTATION_FOLDER = re.compile(r"ann|label|gts?$|xml|json", re.IGNORECASE)
+_FEW = 4  # sibling folders: one for each split, and one more
 _FORMATS = "detaug reads COCO JSON, Pascal VOC XML (a file an image) and YOLO text files"
 
 
@@ -89,7 +92,8 @@ def _voc_files(files: list[str]) -> list[Path]:
 
 def _texts(files: list[str]) -> list[Path]:
     """Return the text files that may hold labels, classes or lists of images."""
-    texts = with_suffix(files, ".txt", ".names", ".labels")
+    predictions = f"{os.sep}runs{os.sep}detect{os.sep}"  # where Ultralytics saves them
+    texts = with_suffix([f for f in files if predictions not in f], ".txt", ".names", ".labels")
     prose = ("readme", "license", "licence", "requirements")
     return [file for file in texts if file.name.lower().partition(".")[0] not in prose]
 
@@ -123,10 +127,10 @@ def _config(files: list[Path]) -> Path | None:
     def rank(file: Path) -> tuple[int, bool, bool]:
         return len(file.parts), file.suffix == ".data", file.stem not in ("data", "dataset", "obj")
 
-    best, *others = sorted(files, key=rank) or [None]
-    if best and others and others[0] and rank(best) == rank(others[0]):
-        raise InputError(f"{best} and {others[0]} each describe a data set. Give the one to use.")
-    return best
+    best = sorted(files, key=rank)[:2]
+    if best[1:] and rank(best[0]) == rank(best[1]):
+        raise InputError(f"{best[0]} and {best[1]} each describe a data set. Give the one to use.")
+    return best[0] if best else None
 
 
 def _finder(root: Path, files: list[str], images: Path | None, *, beside: bool) -> ImageFinder:
@@ -134,9 +138,15 @@ def _finder(root: Path, files: list[str], images: Path | None, *, beside: bool) 
     finder = ImageFinder(images, scan(images)) if images else ImageFinder(root, files)
     if images and not finder.folders:
         raise FileError(images, "no images in this folder.")
-    apart = not finder.folders or root.name.lower() == "annotations"
-    if beside and apart and not images and root.parent.name:
+    if images or not beside or (finder.folders and root.name.lower() != "annotations"):
+        return finder
+    if _ANNOTATION_FOLDER.match(root.name) and root.parent.name:
         return ImageFinder(root.parent, scan(root.parent, 2))
+    # Under any other name this may be a data set among others, whose images are not its own.
+    siblings = [path for path in root.parent.glob("[!.]*/") if path != root]
+    near = [f for path in siblings for f in scan(path, 1)] if len(siblings) <= _FEW else []
+    if near and not with_suffix(near, ".json", ".xml", ".txt"):
+        return ImageFinder(root.parent, near)
     return finder
 
 

@@ -21,16 +21,16 @@ def repair(draft: Draft, findings: Findings) -> Draft:
     """Clip boxes to their image, drop those with nothing left, and fill in sizes and areas."""
     split, owners = draft.split, draft.split.owners
     sizes = _sizes(draft, findings)
-    known = sizes.all(axis=1)[owners]
+    known = _throughout(sizes > 0)[owners]
     limits = np.tile(np.where(known[:, None], sizes[owners], 1 if draft.relative else np.inf), 2)
     written = split.boxes * limits if draft.relative else split.boxes
     boxes = written.clip(0, limits)
 
-    finite = np.isfinite(written).all(axis=1)
-    inverted = finite & (written[:, 2:] < written[:, :2]).any(axis=1)
-    keep = finite & (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
+    finite = _throughout(np.isfinite(written))
+    inverted = finite & ~_throughout(written[:, 2:] >= written[:, :2])
+    keep = finite & _throughout(boxes[:, 2:] > boxes[:, :2])
     far = finite & _far_outside(written, limits)
-    clipped = keep & ~far & (np.abs(written - boxes) > 1e-6).any(axis=1)
+    clipped = keep & ~far & ~_throughout(np.abs(written - boxes) <= 1e-6)
     if mistake := _wrong_convention(draft, written, limits, inverted, far):
         findings.append(mistake)
 
@@ -53,6 +53,10 @@ def repair(draft: Draft, findings: Findings) -> Draft:
     return replace(draft, split=whole.with_rows(keep), relative=False)
 
 
+def _throughout(rows: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    return np.asarray(rows.all(axis=1))
+
+
 def _far_outside(boxes: NDArray[np.float64], limits: NDArray[np.float64]) -> NDArray[np.bool_]:
     slack = np.maximum(_ROUNDING_PX, 0.01 * np.where(np.isfinite(limits), limits, 0))
     return np.asarray(((boxes < -slack) | (boxes > limits + slack)).any(axis=1))
@@ -62,7 +66,7 @@ def _sizes(draft: Draft, findings: Findings) -> NDArray[np.int32]:
     """Take sizes from the images where none is declared, or where boxes disprove the declared."""
     split = draft.split
     sizes = split.sizes.copy()
-    for image in np.flatnonzero(~sizes.all(axis=1)):
+    for image in np.flatnonzero(~sizes.all(axis=1)).tolist():
         path, source = split.path(image), draft.sources[image]
         sizes[image] = width, height = _real_size(path)
         if source == str(path):  # no annotation file, so nothing depends on the size
@@ -85,7 +89,7 @@ def _sizes(draft: Draft, findings: Findings) -> NDArray[np.int32]:
 
 def _disproved(split: Split) -> dict[int, tuple[int, int]]:
     """Return the true size of images whose boxes fit it, and do not fit the declared size."""
-    declared = split.sizes.all(axis=1)
+    declared = _throughout(split.sizes > 0)
     far = _far_outside(split.boxes, np.tile(split.sizes[split.owners], 2).astype(np.float64))
     suspects = np.unique(split.owners[far & declared[split.owners]]).tolist()
     real = {image: _real_size(split.path(image)) for image in suspects}
@@ -122,7 +126,7 @@ def _wrong_convention(
     starts, sides = boxes[:, :2], boxes[:, 2:] - boxes[:, :2]
     slips = _SYSTEMATIC * len(boxes)
     fit_as_corners = ((starts < sides) & (sides <= limits[:, 2:] + _ROUNDING_PX)).all()
-    under_a_pixel = (starts <= 1).all(axis=1) & ((sides > 0) & (sides <= 1)).all(axis=1)
+    under_a_pixel = _throughout((starts <= 1) & (sides > 0) & (sides <= 1))
     if inverted.sum() > max(1, slips) or (inverted.any() and inverted.all()):
         rows, cause = inverted, f"end before they start. {_MIX_UP}"
     elif far.sum() > max(2, slips) and fit_as_corners:

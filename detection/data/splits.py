@@ -99,8 +99,7 @@ def _apart(train: Split, val: Split | None, named: str | None) -> tuple[Split, S
 
 def hold_out(split: Split, fraction: float) -> tuple[Split, Split]:
     """Return (rest, held out), chosen by file name. Copies of one photo stay on one side."""
-    names = dict(zip(split.paths.tolist(), _names(split), strict=True))
-    groups = [original_name(names[path]) for path in identities(split.paths.tolist())]
+    groups = _photos(split)
     distinct, members, counts = np.unique(groups, return_inverse=True, return_counts=True)
     if len(distinct) < 2:
         raise InputError(f"Split {split.name!r} needs 2 different images to hold any out.")
@@ -111,6 +110,24 @@ def hold_out(split: Split, fraction: float) -> tuple[Split, Split]:
         split.subset(np.flatnonzero(~held)),
         split.subset(np.flatnonzero(held), split.name + HELD_OUT_SUFFIX),
     )
+
+
+def _photos(split: Split) -> list[str]:
+    """Give one name to all the files that are copies of each other, by bytes or by name."""
+    paths = split.paths.tolist()
+    names = dict(zip(paths, map(original_name, _names(split)), strict=True))
+    merged: dict[str, str] = {}
+
+    def final(name: str) -> str:
+        while name in merged:
+            name = merged[name]
+        return name
+
+    for path, twin in zip(ordered := sorted(paths), identities(ordered), strict=True):
+        first, second = sorted((final(names[path]), final(names[twin])))
+        if first != second:
+            merged[second] = first
+    return [final(names[path]) for path in paths]
 
 
 def _names(split: Split) -> list[str]:

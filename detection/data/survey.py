@@ -56,7 +56,15 @@ def report_missing_classes(dataset: Dataset, split: Split, findings: Findings) -
     if missing := [name for name in dataset.classes if name in used and name not in present]:
         names = ", ".join(map(repr, missing[:20])) + (", ..." if missing[20:] else "")
         message = f"{split.name!r} has no objects of {counted(len(missing), 'class')}: {names}."
+        message += f" {missing[0]!r} is in {_example(dataset, missing[0])}."
         findings.warn("class-missing", dataset.path, message, len(missing))
+
+
+def _example(dataset: Dataset, name: str) -> str:
+    """Return the name of an image that shows a class in use."""
+    label = dataset.classes.index(name)
+    split = next(split for split in dataset.splits.values() if label in split.labels)
+    return split.path(int(split.owners[np.argmax(split.labels == label)])).name
 
 
 def report_small_objects(

@@ -34,7 +34,7 @@ def make_shapes(folder: Path, train: int = 400, val: int = 100, size: int = 128)
         annotations: list[dict[str, Any]] = []
         for index in range(1, count + 1):
             rng = np.random.default_rng([number, index])
-            picture, objects = _scene(size, 0 if index % 25 == 0 else rng.integers(1, 5), rng)
+            picture, objects = _scene(size, 0 if index % 25 == 0 else int(rng.integers(1, 5)), rng)
             name = f"{split}_{index:05}.jpg"
             picture.save(folder / split / name, quality=92)
             images.append({"id": index, "file_name": name, "width": size, "height": size})

@@ -62,7 +62,7 @@ def reconcile(split: Split, probes: Probes, findings: Findings) -> Split:
             findings.warn(
                 "image-truncated", path, "the file ends early; the rest is read as blank."
             )
-        if rows.start < rows.stop and header != Header(tuple(declared), 1, header.truncated):
+        if rows.start < rows.stop and (header.size, header.orientation) != (tuple(declared), 1):
             fitted = _fitted(boxes[rows], tuple(declared), header, path, findings)
             if fitted is None:
                 continue
@@ -91,7 +91,7 @@ def _fitted(
     sizes = f"{width} x {height}, but was annotated as {declared[0]} x {declared[1]}"
     if _same_shape(declared, header.size):
         findings.warn("image-resized", path, f"it is {sizes}; boxes scaled to match.")
-        return boxes / np.tile(declared, 2) * np.tile(header.size, 2)
+        return np.asarray(boxes / np.tile(declared, 2) * np.tile(header.size, 2))
     if transpose and _same_shape(declared[::-1], header.size):
         findings.warn("exif-turned", path, f"with {tag} it is {sizes}; boxes turned with it.")
         corners = (boxes.reshape(-1, 2, 2) / declared)[..., ::-1]

@@ -49,7 +49,10 @@ def read_voc(
         try:
             records[file] = _record(file, root, finder, findings, origin)
         except FileError as error:
-            findings.error("unreadable-annotations", error.file, error.cause)
+            if finder.folders and not finder.knows(file.stem) and not is_voc(file):
+                findings.note("file-passed-over", file, "passed over: it is other XML.")
+            else:
+                findings.error("unreadable-annotations", error.file, error.cause)
     labelled = by_image(records.values())
     names = sorted({name for record in records.values() for name in record.names})
     categories = {name: id_ for id_, name in enumerate(names, 1)}

@@ -169,11 +169,10 @@ def _entry(
     entry: str, split: str, config: YoloConfig, finder: ImageFinder, findings: Findings
 ) -> list[str]:
     """Return the images in one folder or list that the configuration names."""
-    path, *others = [*filter(os.path.exists, config.places(entry))] or [None]
-    if path is None:
+    if not (places := list(filter(os.path.exists, config.places(entry)))):
         return []
-    here = config.file.parent
-    if not path.is_relative_to(here) and any(o and o.is_relative_to(here) for o in others):
+    path, here = places[0], config.file.parent
+    if not path.is_relative_to(here) and any(place.is_relative_to(here) for place in places):
         message = f"{split} leads to {path}, which was read, not to the copy beside this file."
         findings.warn("split-elsewhere", config.file, message)
     if path.is_dir():
