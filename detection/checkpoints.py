@@ -59,7 +59,13 @@ class Checkpoint:
 
     def detector(self) -> Detector:
         detector = build_detector(self.architecture, len(self.classes), load_backbone=False)
-        detector.load_state_dict(self.weights)
+        try:
+            detector.load_state_dict(self.weights)
+        except RuntimeError as error:
+            raise InputError(
+                f"the checkpoint's weights do not fit its backbone {self.architecture.backbone!r}: "
+                "the file is damaged, or this version of timm builds that backbone differently."
+            ) from error
         return detector.eval()
 
 

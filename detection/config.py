@@ -165,7 +165,7 @@ def _absolute(values: Mapping[str, Any], base: Path) -> dict[str, Any]:
         value = values.get(key)
         if not isinstance(value, str | Path) or str(value).startswith(("builtin:", "torchvision:")):
             continue
-        if key != "model.pretrained" or Path(value).suffix:
+        if key != "model.pretrained" or Path(value).suffix:  # else "true" or "false" as text
             values[key] = str((base / Path(value).expanduser()).resolve())
     if isinstance(policy := values.get("augment"), str) and Path(policy).suffix:
         values["augment"] = base / Path(policy).expanduser()

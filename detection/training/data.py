@@ -20,6 +20,7 @@ from detaug.detection.data.splits import choose_splits, fingerprint
 from detaug.detection.data.synthetic import make_shapes
 from detaug.detection.data.verify import readable
 from detaug.detection.evaluation.scoring import require_objects
+from detaug.detection.reports.check import summary
 from detaug.detection.settings import DataSettings
 
 log = logging.getLogger(__name__)
@@ -43,6 +44,8 @@ class TrainingData:
             dataset, settings.train_split, settings.val_split, settings.train_size
         )
         train, val = (readable(split, settings.skip_unreadable) for split in splits)
+        for line in summary(dataset, train, val, settings.image_size):
+            log.info(line)
         return cls(train, val, settings.cache_mb)
 
     @cached_property

@@ -1,5 +1,6 @@
 """A run's folder: never overwritten, never shared, resumed only with the same settings."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +13,9 @@ from detaug.detection.config import Config, load_config
 from detaug.detection.files import write_atomic
 
 CONFIG, LAST, BEST, METRICS = "config.yaml", "last.pt", "best.pt", "metrics.json"
+_MEMORY_KEYS = {"train.micro_batch_size", "eval.batch_size"}  # lowered to go on after running out
+
+log = logging.getLogger(__name__)
 
 
 def default_folder(source: str, resume: bool) -> Path:
@@ -21,7 +25,7 @@ def default_folder(source: str, resume: bool) -> Path:
     name = Path(source).stem
     latest = folder = Path("runs") / name
     number = 1
-    while _holds_a_run(folder):
+    while folder.exists():
         number += 1
         latest, folder = folder, folder.with_name(f"{name}-{number}")
     return latest if resume else folder
@@ -51,18 +55,29 @@ def earlier_work(folder: Path, config: Config, resume: bool) -> Checkpoint | Non
     if checkpoint is None and (folder / METRICS).exists():
         raise InputError(f"{folder} holds a finished run without its {LAST}. Choose another --out.")
     before = (checkpoint.config if checkpoint else load_config(folder / CONFIG)).essentials()
-    changed = [
-        _difference(key, before[key], value)
+    changed = {
+        key: _difference(key, before[key], value)
         for key, value in config.essentials().items()
         if before[key] != value
-    ]
-    if changed:
-        raise InputError(f"cannot resume {folder} with other settings: {'; '.join(changed)}.")
+    }
+    if changed.keys() - _MEMORY_KEYS:
+        differences = "; ".join(changed.values())
+        raise InputError(f"cannot resume {folder} with other settings: {differences}.")
+    for difference in changed.values():
+        log.warning(f"{difference}, so the result may differ slightly from an unbroken run's.")
     return checkpoint
 
 
-def record_config(folder: Path, config: Config) -> None:
+@contextmanager
+def started(folder: Path, config: Config) -> Iterator[None]:
+    """Write the settings. A run that fails before its first checkpoint frees the folder again."""
+    fresh = not _holds_a_run(folder)
     write_atomic(folder / CONFIG, config.to_yaml())
+    try:
+        yield
+    finally:
+        if fresh and not (folder / LAST).exists() and not (folder / BEST).exists():
+            (folder / CONFIG).unlink()
 
 
 def _holds_a_run(folder: Path) -> bool:

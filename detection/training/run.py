@@ -19,7 +19,7 @@ from detaug.detection.data.samples import needed_long_side
 from detaug.detection.devices import Compute, choose_compute, explaining_memory
 from detaug.detection.files import write_atomic
 from detaug.detection.training.data import TrainingData
-from detaug.detection.training.folder import METRICS, earlier_work, locked, record_config
+from detaug.detection.training.folder import METRICS, earlier_work, locked, started
 from detaug.detection.training.journal import Journal, Record
 from detaug.detection.training.learner import Learner
 from detaug.detection.training.loop import Loop
@@ -30,7 +30,8 @@ log = logging.getLogger(__name__)
 
 METRICS_FORMAT = 1
 _LESS_MEMORY = (
-    "Lower train.micro_batch_size, which keeps the batch and its result, or data.image_size."
+    "Lower train.micro_batch_size (the images handled at once; the batch stays the same), "
+    "or data.image_size."
 )
 
 
@@ -46,8 +47,9 @@ def train(
         earlier = ranks.from_leader(lambda: earlier_work(folder, config, resume))
         with explaining_memory(_LESS_MEMORY):
             loop = _prepare(config, data, folder, earlier, compute, ranks)
-            with closing(loop.journal):
-                scores = loop.run()
+            stack.enter_context(closing(loop.journal))
+            ranks.from_leader(lambda: stack.enter_context(started(folder, config)))
+            scores = loop.run()
         record = loop.journal.record
         if record.skipped:
             log.warning(f"{len(record.skipped)} steps were skipped for a non-finite loss.")
@@ -100,6 +102,12 @@ def training_steps(config: Config, data: TrainingData, compute: Compute, ranks: 
     )
 
 
+def default_workers(compute: Compute, ranks: Ranks) -> int:
+    """None on a CPU, where loading is a small part of a step and every core is already busy."""
+    spare = (os.cpu_count() or 1) // ranks.local_count - 1
+    return min(12, max(1, spare)) if compute.device.type == "cuda" else 0
+
+
 def _prepare(
     config: Config,
     data: TrainingData,
@@ -121,7 +129,6 @@ def _prepare(
     learner = Learner(model, config.train, steps.total, compute, ranks)
     if earlier and state:
         learner.restore(earlier.step, earlier.weights, state)
-    ranks.from_leader(lambda: record_config(folder, config))
     log.info(
         f"{'Resuming' if earlier else 'Training'} {architecture.arch} ({architecture.backbone}) "
         f"with {config.augment['name']} into {folder}: {steps.total - learner.step} steps of "
@@ -133,7 +140,5 @@ def _prepare(
         config, architecture, data.train.classes, data.train.category_ids, {}, 0, 0
     )
     workers = config.train.workers
-    if workers is None:  # on a CPU, loading is a small part of a step, and the cores are all busy
-        spare = (os.cpu_count() or 1) // ranks.local_count - 1
-        workers = min(12, max(1, spare)) if compute.device.type == "cuda" else 0
+    workers = default_workers(compute, ranks) if workers is None else workers
     return Loop(template, data, steps, learner, journal, folder, workers)

@@ -1,0 +1,164 @@
+"""Training speed from JPEG files, beside torchvision's own detector with the same network.
+
+"stock" is fp32 in shuffled batches. "tuned" has our precision and our batches of like shapes,
+channels last and a fused optimiser. Nobody caches images, and nothing is downloaded.
+"""
+
+import argparse
+import itertools
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader
+from torchvision.io import decode_image
+
+from benchmarks.peers import torchvision_twin
+from detaug.detection.config import Config, load_config
+from detaug.detection.data.index import Split
+from detaug.detection.data.synthetic import make_shapes
+from detaug.detection.devices import Compute, choose_compute
+from detaug.detection.reports.tables import Table
+from detaug.detection.training.data import TrainingData
+from detaug.detection.training.learner import Learner
+from detaug.detection.training.ranks import Ranks
+from detaug.detection.training.run import default_workers, training_steps
+from detaug.detection.training.starting import starting_model
+
+GPU = torch.cuda.is_available()
+STANDARD = [
+    f"model.backbone={'resnet50' if GPU else 'resnet18'}",
+    f"data.image_size={640 if GPU else 320}",
+    f"train.batch_size={16 if GPU else 4}",
+    "train.micro_batch_size=null",
+    "model.frozen_stages=1",
+]
+CASES = {
+    "retinanet": ("voc-faster-rcnn", [*STANDARD, "model.arch=retinanet"]),
+    "faster_rcnn": ("voc-faster-rcnn", STANDARD),
+    "quick": ("quick", []),
+}
+COMMON = [
+    "model.pretrained=false",
+    "model.norm=frozen",
+    "data.cache_mb=0",
+    "train.max_steps=5000",
+    "train.lr=1e-4",
+    "augment=baseline",
+]
+
+
+class Photos(torch.utils.data.Dataset):
+    """What a torchvision user writes: decode and flip. The model does the resizing."""
+
+    def __init__(self, split: Split, first_label: int) -> None:
+        self.split, self.first_label = split, first_label
+
+    def __getitem__(self, index: int):
+        image, rows = decode_image(str(self.split.path(index)), "RGB"), self.split.rows(index)
+        boxes = torch.tensor(self.split.boxes[rows], dtype=torch.float32)
+        if torch.rand(()) < 0.5:
+            image, boxes[:, [0, 2]] = image.flip(2), image.shape[2] - boxes[:, [2, 0]]
+        return image, boxes, torch.tensor(self.split.labels[rows]).long() + self.first_label
+
+
+def detaug_steps(config: Config, data: TrainingData, compute: Compute) -> Iterator[float]:
+    """Yield, after each step, the seconds that it waited for its data."""
+    steps = training_steps(config, data, compute, Ranks())
+    learner = Learner(starting_model(config, data)[1], config.train, steps.total, compute, Ranks())
+    asked = time.perf_counter()
+    for parts in steps.batches(0, default_workers(compute, Ranks()), compute.device):
+        waited = time.perf_counter() - asked
+        learner.learn(parts)
+        yield waited
+        asked = time.perf_counter()
+
+
+def torchvision_steps(
+    config: Config, data: TrainingData, compute: Compute, tuned: bool
+) -> Iterator[float]:
+    architecture, ours = starting_model(config, data)
+    model = torchvision_twin(ours, architecture, config.data.image_size).to(compute.device)
+    steps, size = training_steps(config, data, compute, Ranks()), config.train.batch_size
+    rng = np.random.default_rng(0)
+    batches = [rng.choice(len(data.train), size).tolist() for _ in range(steps.total)]
+    if tuned:
+        model = model.to(memory_format=torch.channels_last)
+        batches = [steps.order[step].images.tolist() for step in range(steps.total)]
+    else:
+        compute = Compute(compute.device, "fp32")
+    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    if config.train.optimizer == "sgd":
+        optimizer = torch.optim.SGD(trained, 1e-5, momentum=0.9, weight_decay=1e-4, fused=tuned)
+    else:
+        optimizer = torch.optim.AdamW(trained, 1e-5, fused=tuned)
+    scaler = torch.amp.GradScaler(enabled=compute.precision == "fp16")
+    loader = DataLoader(
+        Photos(data.train, first_label=int(architecture.arch == "faster_rcnn")),
+        batch_sampler=batches,
+        collate_fn=list,
+        num_workers=default_workers(compute, Ranks()),
+        pin_memory=GPU,
+    )
+    for batch in loader:
+        rows = [[values.to(compute.device, non_blocking=True) for values in row] for row in batch]
+        targets = [{"boxes": boxes, "labels": labels} for _, boxes, labels in rows]
+        with compute.autocast():
+            loss = sum(model([row[0] / 255 for row in rows], targets).values())
+        optimizer.zero_grad()
+        scaler.scale(loss).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        yield 0.0
+
+
+def timed(steps: Iterator[float], count: int) -> tuple[float, float]:
+    """Seconds for `count` steps, and how many of them went on waiting for data."""
+    start = time.perf_counter()
+    waited = sum(itertools.islice(steps, count))
+    if GPU:
+        torch.cuda.synchronize()
+    return time.perf_counter() - start, waited
+
+
+def measure(case: str, folder: Path, rounds: int, overrides: list[str]) -> list[str]:
+    recipe, settings = CASES[case]
+    config = load_config(recipe, [*settings, *COMMON, f"data.path={folder}", *overrides])
+    data, compute = TrainingData.open(config), choose_compute()
+    contenders = [
+        detaug_steps(config, data, compute),
+        torchvision_steps(config, data, compute, tuned=False),
+        torchvision_steps(config, data, compute, tuned=True),
+    ]
+    # On a GPU, a round must outlast what the workers load ahead while the others run.
+    count = 60 if GPU else 8 if case == "quick" else 1
+    times = np.array([[timed(s, count) for s in contenders] for _ in range(1 + rounds)])[1:]
+    seconds = times[..., 0]
+    speeds = [f"{count * config.train.batch_size / mean:.1f}" for mean in seconds.mean(0)]
+    ratios = (seconds[:, 1:] / seconds[:, :1]).T
+    spreads = [f"{np.median(r):.2f} ({r.min():.2f} to {r.max():.2f})" for r in ratios]
+    return [case, *speeds, *spreads, f"{times[:, 0, 1].sum() / seconds[:, 0].sum():.1%}"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
+    parser.add_argument("--data", type=Path, help="a data set; by default, generated JPEG files")
+    parser.add_argument("--case", choices=CASES, action="append")
+    parser.add_argument("--rounds", type=int, default=3 if GPU else 5)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = options.data or make_shapes(Path(scratch), train=128, val=4, size=640)
+        rows = [
+            measure(c, folder, options.rounds, options.overrides) for c in options.case or CASES
+        ]
+    where = torch.cuda.get_device_name() if GPU else f"{torch.get_num_threads()} CPU threads"
+    header = ["network", "detaug", "stock", "tuned", "times stock", "times tuned", "data wait"]
+    print(Table(f"Images a second: {where}, {choose_compute().precision}", header, rows).markdown())
+
+
+if __name__ == "__main__":
+    main()
