@@ -1,0 +1,1 @@
+"""Write a checkpoint as an ONNX model, and check it."""

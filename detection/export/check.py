@@ -1,0 +1,103 @@
+"""Compare an ONNX model's detections with its checkpoint's."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import cv2
+import numpy as np
+import onnx
+import onnxruntime
+from numpy.typing import NDArray
+
+from detaug.augment.errors import InputError
+from detaug.detection.data.batches import fitted
+from detaug.detection.data.images import read_image
+from detaug.detection.data.synthetic import make_shapes
+from detaug.detection.evaluation.detections import Detections
+from detaug.detection.evaluation.scoring import detection_limit
+from detaug.detection.inference import USUAL_LIMIT, Predictor, joined, just_below
+
+log = logging.getLogger(__name__)
+
+_SHAPES = ((1, 1), (4, 3), (2, 5))  # a model that fits only the shape it was traced with must fail
+_ENOUGH_DETECTIONS = 20
+_BOX_TOLERANCE_PX = 0.1
+_SCORE_TOLERANCE = 2e-3  # as a share of the score
+# Rounding can tip a near tie in NMS, and so swap a few detections.
+_LEAST_AGREEMENT = 0.95
+
+
+@dataclass(frozen=True)
+class Agreement:
+    detections: int  # the larger of the two sides' counts
+    matched: int
+    box_error_px: float  # the largest among the matched
+    score_error: float
+
+    @property
+    def holds(self) -> bool:
+        return self.matched >= _LEAST_AGREEMENT * self.detections
+
+
+def trial_images(predictor: Predictor) -> tuple[list[NDArray[np.uint8]], int]:
+    """Validation images, or else generated ones, in several shapes; and a limit that fits them."""
+    size, limit = predictor.config.data.image_size, USUAL_LIMIT
+    try:
+        split = predictor.validation_split()
+        limit = detection_limit(split)
+        busiest = np.argsort(-np.diff(split.offsets), kind="stable")[: len(_SHAPES)]
+        images = [read_image(split.path(index), size) for index in np.resize(busiest, len(_SHAPES))]
+    except (InputError, OSError):
+        log.info("The validation images are not here, so the check uses generated ones.")
+        with TemporaryDirectory() as folder:
+            paths = make_shapes(Path(folder), len(_SHAPES), 0, size).rglob("*.jpg")
+            images = [read_image(path) for path in sorted(paths)]
+    shapes = fitted(_SHAPES, size).tolist()
+    # Doubled pixels make the model scale them, to a result that no rounding can move.
+    return [
+        np.asarray(cv2.resize(image, shape), np.uint8).repeat(2, 0).repeat(2, 1)
+        for image, shape in zip(images, shapes, strict=True)
+    ], limit
+
+
+def references(
+    predictor: Predictor, images: Sequence[NDArray[np.uint8]], threshold: float, limit: int
+) -> dict[float, Detections]:
+    """The checkpoint's detections at `threshold` and, if they are few, at a lower one too."""
+    sizes = np.array([image.shape[1::-1] for image in images], np.int32)
+    found = {}
+    for lower in (threshold, threshold / 5, threshold / 50, threshold / 5000, 0):
+        found[lower] = predictor.run(images.__getitem__, sizes, just_below(lower), limit)
+        if len(found[lower].scores) >= _ENOUGH_DETECTIONS:
+            break
+    return {threshold: found[threshold], lower: found[lower]}
+
+
+def run_model(model: onnx.ModelProto, images: Sequence[NDArray[np.uint8]]) -> Detections:
+    providers = ["CPUExecutionProvider"]
+    session = onnxruntime.InferenceSession(model.SerializeToString(), providers=providers)
+    outputs = (session.run(["boxes", "scores", "labels"], {"image": image}) for image in images)
+    return joined([Detections(np.full(len(o[0]), i), *o) for i, o in enumerate(outputs)])
+
+
+def agreement(ours: Detections, theirs: Detections, threshold: float) -> Agreement:
+    """Pair detections of one image and class whose boxes and scores are all but equal."""
+    free = np.ones(len(theirs.scores), bool)
+    errors, missed = [(0.0, 0.0)], 0
+    clear = threshold * (1 + _SCORE_TOLERANCE)  # a lower score may fall on either side
+    for image, box, score, label in zip(
+        ours.images, ours.boxes, ours.scores, ours.labels, strict=True
+    ):
+        box_errors, score_errors = np.abs(theirs.boxes - box).max(1), np.abs(theirs.scores - score)
+        close = (box_errors <= _BOX_TOLERANCE_PX) & (score_errors <= _SCORE_TOLERANCE * score)
+        twins = np.flatnonzero(free & close & (theirs.images == image) & (theirs.labels == label))
+        if len(twins):
+            free[twins[0]] = False
+            errors.append((box_errors[twins[0]], score_errors[twins[0]]))
+        else:
+            missed += int(score > clear)
+    matched, extra = len(errors) - 1, int((theirs.scores[free] > clear).sum())
+    return Agreement(matched + max(missed, extra), matched, *np.max(errors, 0).tolist())

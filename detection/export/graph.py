@@ -1,0 +1,114 @@
+"""Trace a detector, with everything before and after it, into an ONNX graph."""
+
+import io
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import onnx
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+from detaug.augment.steps import MEAN_COLOUR
+from detaug.detection.data.batches import STRIDE
+from detaug.detection.inference import just_below
+from detaug.detection.models.interface import Detector, Found
+
+OPSET = 17
+
+
+class WholeImage(nn.Module):
+    """`Predictor.run` for one image, in tensors: scale, pad, detect and scale back."""
+
+    def __init__(self, detector: Detector, image_size: int, limit: int) -> None:
+        super().__init__()
+        self.detector, self.image_size, self.limit = detector, image_size, limit
+
+    def forward(self, image: Tensor, threshold: Tensor) -> Found:
+        size = torch._shape_as_tensor(image)[:2].flip(0)
+        shape = (size.double() * self.image_size / size.max().double()).round().long().clamp(min=1)
+        canvas = ((shape + STRIDE - 1) // STRIDE * STRIDE).clamp(min=2 * STRIDE)
+        rows = _resampled(image.float(), size[1], shape[1]).transpose(0, 1)
+        pixels = _resampled(rows, size[0], shape[0]).transpose(0, 1).round()
+        fill = torch.tensor(MEAN_COLOUR).float()
+        right, bottom = (canvas - shape).unbind()
+        padded = functional.pad(pixels - fill, (0, 0, 0, right, 0, bottom)) + fill  # type: ignore[arg-type]
+
+        content, original = shape.float()[None], size.float().repeat(2)
+        [found] = self.detector.detect(padded[None], content, threshold, self.limit)  # type: ignore[arg-type]
+        boxes = torch.minimum(found.boxes * (original / content.repeat(1, 2)), original)
+        real = (boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])
+        return Found(boxes[real], found.scores[real], found.labels[real])
+
+
+def _resampled(image: Tensor, old: Tensor, new: Tensor) -> Tensor:
+    """Scale the first axis as `letterbox` does; ONNX's Resize has no area filter.
+
+    Each output is the mean over a window, read from running sums. A window one pixel wide gives
+    linear interpolation.
+    """
+    step = old.double() / new.double()
+    width = step.clamp(min=1)
+    centres = (torch.arange(new).double() + 0.5) * step  # type: ignore[call-overload]
+    starts = torch.minimum((centres - width / 2).clamp(min=0), old.double() - width)
+    sums = image.cumsum(0)
+
+    def sum_before(edges: Tensor) -> Tensor:
+        last = torch.minimum(edges.long(), old - 1)
+        beyond = ((last + 1).double() - edges).float()[:, None, None]
+        return sums.index_select(0, last) - beyond * image.index_select(0, last)
+
+    return (sum_before(starts + width) - sum_before(starts)) / width.float()
+
+
+class _OnnxFriendly(TorchFunctionMode):
+    """While tracing, stand in for two operations that would export wrongly or slowly."""
+
+    def __torch_function__(
+        self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if function is Tensor.topk:
+            # A trace keeps one side of Python's `min`, and a narrower image has fewer values.
+            values, count = args
+            length = torch._shape_as_tensor(values)[-1]
+            return function(values, torch.minimum(length, torch.as_tensor(count)), **kwargs)
+        if function is functional.embedding_bag:  # would become a loop over the bags
+            cells, table = args
+            reads = zip(cells.unbind(1), kwargs["per_sample_weights"].unbind(1), strict=True)
+            return sum(table.index_select(0, cell) * weight[:, None] for cell, weight in reads)
+        return function(*args, **kwargs)
+
+
+def trace(detector: Detector, image_size: int, limit: int) -> onnx.ModelProto:
+    """Return a graph with the inputs `image` and `threshold`."""
+    module, buffer = WholeImage(detector, image_size, limit).eval(), io.BytesIO()
+    # A square fills the largest canvas, so no count that is capped by a size comes out too low.
+    example = torch.zeros(image_size, image_size, 3, dtype=torch.uint8), torch.tensor(0.5)
+    axes = {name: {0: "detections"} for name in Found._fields}
+    # The tracing exporter follows sizes computed from the input, in a second or two.
+    with warnings.catch_warnings(action="ignore"), torch.no_grad(), _OnnxFriendly():
+        torch.onnx.export(
+            module,
+            example,
+            buffer,  # type: ignore[arg-type]
+            dynamo=False,
+            opset_version=OPSET,
+            input_names=["image", "threshold"],
+            output_names=list(axes),
+            dynamic_axes={"image": {0: "height", 1: "width"}, **axes},
+        )
+    return onnx.load_from_string(buffer.getvalue())
+
+
+def with_threshold(traced: onnx.ModelProto, threshold: float) -> onnx.ModelProto:
+    """Return a copy whose threshold is a constant, which leaves the image as its only input."""
+    model = onnx.ModelProto()
+    model.CopyFrom(traced)
+    name = model.graph.input.pop().name
+    value = np.array(just_below(threshold), np.float32)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(value, name))
+    return model

@@ -1,0 +1,61 @@
+"""A checkpoint in, a checked ONNX file out."""
+
+import json
+from dataclasses import asdict, replace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from detaug.augment.errors import InputError
+from detaug.detection.files import write_atomic
+
+FORMAT = 1
+
+
+class ExportError(OSError):
+    """The model could not be converted faithfully, so no file was written."""
+
+
+def export(
+    checkpoint: Path, out: Path, threshold: float | None = None, limit: int | None = None
+) -> dict[str, Any]:
+    """Write `out` if onnxruntime finds what the checkpoint finds, and describe the result."""
+    if missing := [name for name in ("onnx", "onnxruntime") if not find_spec(name)]:
+        raise InputError(f"export needs {' and '.join(missing)}: pip install 'detaug[onnx]'")
+    if out.suffix.lower() != ".onnx" or out.is_dir():
+        raise InputError(f"--out {str(out)!r} must name an .onnx file, such as model.onnx.")
+    if out.resolve() == checkpoint.resolve():
+        raise InputError(f"--out {str(out)!r} is the checkpoint itself. Choose another name.")
+
+    import onnx
+
+    from detaug.detection.devices import choose_compute
+    from detaug.detection.export import check, graph
+    from detaug.detection.inference import Predictor
+
+    predictor = replace(Predictor.load(checkpoint, "cpu"), compute=choose_compute("cpu", "fp32"))
+    threshold, size = predictor.checked_threshold(threshold), predictor.config.data.image_size
+    images, fitting_limit = check.trial_images(predictor)
+    limit = limit or predictor.config.eval.max_detections or fitting_limit
+    expected = check.references(predictor, images, threshold, limit)
+    if not any(len(found.scores) for found in expected.values()):
+        raise InputError(f"{checkpoint}: it detects nothing at any threshold. Train it again.")
+
+    facts = {"format": FORMAT, "classes": list(predictor.classes), "threshold": threshold}
+    facts |= {"image_size": size, "max_detections": limit}
+    try:
+        traced = graph.trace(predictor.model, size, limit)
+        texts = {key: json.dumps(value) for key, value in facts.items()}
+        onnx.helper.set_model_props(traced, texts)
+        found = [check.run_model(graph.with_threshold(traced, at), images) for at in expected]
+    except Exception as error:  # onnxruntime's errors have no base class of their own
+        cause = str(error).partition("\n")[0][:300]
+        raise ExportError(f"{checkpoint}: could not be converted to ONNX: {cause}") from error
+    for agreement in map(check.agreement, expected.values(), found, expected):
+        if not agreement.holds:
+            raise ExportError(
+                f"{checkpoint}: the ONNX model agrees on only {agreement.matched} of "
+                f"{agreement.detections} detections, so {out} was not written."
+            )
+    write_atomic(out, graph.with_threshold(traced, threshold).SerializeToString())
+    return {"out": str(out), **facts, "check": {"images": len(images), **asdict(agreement)}}
