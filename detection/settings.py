@@ -83,6 +83,8 @@ class ModelSettings(Section):
     """The backbone's BatchNorm. Unset: `frozen`, or `batch` from scratch."""
     channels: PositiveInt = 256
     """Width of the feature pyramid and heads."""
+    pyramid_norm: bool = False
+    """GroupNorm in the feature pyramid, with which a new head learns in far fewer steps."""
     first_level: Annotated[int, Field(ge=2, le=4)] | None = None
     """The finest pyramid level; level n has stride 2^n. Unset: 2 for Faster R-CNN, else 3."""
     extra_levels: bool = True

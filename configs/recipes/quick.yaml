@@ -1,22 +1,25 @@
 # For your own folder, with no editing: about ten minutes on two CPU cores.
 model:
-  backbone: resnet18.a1_in1k
+  backbone: mobilenetv3_large_100.ra_in1k
+  frozen_stages: 3
   channels: 64
+  pyramid_norm: true
   first_level: 3
   extra_levels: false
   anchors: kmeans
-  retinanet: {convs: 2, matching: adaptive, class_loss: quality, box_loss: giou, box_weight: 2}
+  retinanet: {convs: 1, matching: adaptive, box_loss: giou}
   faster_rcnn: {train_proposals: 500, eval_proposals: 300, sampled_regions: 64, hidden: 256}
 data:
   image_size: 256
 train:
-  max_steps: 1500
+  max_steps: 3000
   batch_size: 8
   optimizer: adamw
-  lr: 0.001
-  backbone_lr_factor: 0.3
+  lr: 0.002
+  backbone_lr_factor: 0.1
   weight_decay: 0.05
   warmup_steps: 50
 eval:
   times: 3
+  min_score: 0.02
 augment: baseline

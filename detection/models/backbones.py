@@ -1,13 +1,14 @@
 """uint8 images in, a feature pyramid out."""
 
 from collections import OrderedDict
+from functools import partial
+from math import gcd
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torchvision.ops import FeaturePyramidNetwork
 
-from detaug.augment.errors import InputError
 from detaug.detection.models.bodies import create_body
 from detaug.detection.models.dropblock import drop_blocks
 from detaug.detection.models.freezing import freeze
@@ -22,18 +23,13 @@ class Backbone(nn.Module):
 
     def __init__(self, settings: ModelSettings) -> None:
         super().__init__()
-        body = create_body(settings.backbone, settings.pretrained)
         self.strides = [2**level for level in range(settings.levels[0], 6)]
+        body = create_body(settings.backbone, settings.pretrained, self.strides)
         by_stride = {stride: index for index, stride in enumerate(body.strides)}
-        if missing := [stride for stride in self.strides if stride not in by_stride]:
-            raise InputError(
-                f"backbone {settings.backbone!r} is unsuitable: it has no feature map at stride "
-                f"{missing[0]}, only at {sorted(by_stride)}."
-            )
         self.used = [by_stride[stride] for stride in self.strides]
         self.channels = [body.channels[index] for index in self.used]
         self.dropblock = (settings.dropblock, settings.dropblock_size)
-        self.body = body.network
+        self.body, self.margin = body.network, body.margin
         self.register_buffer("mean", 255 * torch.tensor(body.mean))
         self.register_buffer("std", 255 * torch.tensor(body.std))
 
@@ -43,7 +39,8 @@ class Backbone(nn.Module):
 
     def forward(self, images: Tensor) -> list[Tensor]:
         # Permuting (B, H, W, 3) gives channels-last memory with no copy.
-        outputs = self.body((images - self.mean).div_(self.std).permute(0, 3, 1, 2))
+        pixels = (images - self.mean).div_(self.std).permute(0, 3, 1, 2)
+        outputs = self.body(functional.pad(pixels, (self.margin,) * 4) if self.margin else pixels)
         features = []
         for index, stride in zip(self.used, self.strides, strict=True):
             level = _centred(outputs[index], images.shape[1] // stride, images.shape[2] // stride)
@@ -59,7 +56,9 @@ class Pyramid(Backbone):
     def __init__(self, settings: ModelSettings, top: nn.Module) -> None:
         super().__init__(settings)
         extra = top if settings.extra_levels else None
-        self.fpn = FeaturePyramidNetwork(self.channels, settings.channels, extra)
+        # A backbone's fine maps can be ten times as strong as its coarse ones, and drown them.
+        norm = partial(nn.GroupNorm, gcd(8, settings.channels)) if settings.pyramid_norm else None
+        self.fpn = FeaturePyramidNetwork(self.channels, settings.channels, extra, norm)
 
     def forward(self, images: Tensor) -> list[Tensor]:
         levels = OrderedDict((str(i), level) for i, level in enumerate(super().forward(images)))
@@ -67,7 +66,7 @@ class Pyramid(Backbone):
 
 
 def _centred(level: Tensor, rows: int, columns: int) -> Tensor:
-    """Unpadded convolutions (Inception, AlexNet) lose border cells: put the map on its grid."""
+    """Crop or pad the maps of unpadded convolutions (Inception, AlexNet) to their grid."""
     tall, wide = rows - level.shape[2], columns - level.shape[3]
     if tall == wide == 0:
         return level

@@ -1,12 +1,14 @@
 """The model that a run begins with: fresh, or carried over from another trained detector."""
 
 import logging
+from pathlib import Path
 
 import torch
 
-from detaug.detection.checkpoints import Checkpoint
+from detaug.detection.checkpoints import Checkpoint, read_tensors
 from detaug.detection.config import Config
 from detaug.detection.models.build import build_detector, resolve
+from detaug.detection.models.from_torchvision import Trained, by_name, from_state
 from detaug.detection.models.interface import Detector
 from detaug.detection.settings import ModelSettings
 from detaug.detection.training.data import TrainingData
@@ -18,6 +20,7 @@ _STRUCTURE = (
     "arch",
     "backbone",
     "channels",
+    "pyramid_norm",
     "first_level",
     "extra_levels",
     "anchors",
@@ -34,7 +37,7 @@ def starting_model(config: Config, data: TrainingData) -> tuple[ModelSettings, D
         torch.manual_seed(config.seed)
         return architecture, build_detector(architecture, len(classes), load_backbone=True)
 
-    source = Checkpoint.load(config.start_from)
+    source = open_trained(config.start_from)
     theirs = config.model_copy(update={"model": source.architecture}).flat()
     structure = {f"model.{key}": theirs[f"model.{key}"] for key in _STRUCTURE}
     architecture = resolve(config.updated(structure | {"model.pretrained": True}).model, objects)
@@ -48,13 +51,23 @@ def starting_model(config: Config, data: TrainingData) -> tuple[ModelSettings, D
     return architecture, model
 
 
-def _carry_over(source: Checkpoint, model: Detector, classes: tuple[str, ...]) -> int:
+def open_trained(source: Path) -> Trained:
+    """Read our checkpoint or run folder, torchvision's state dict, or `torchvision:NAME`."""
+    if str(source).startswith("torchvision:"):
+        return by_name(str(source).partition(":")[2])
+    if source.is_file() and "detaug_format" not in (document := read_tensors(source)):
+        return from_state(document, str(source))
+    checkpoint = Checkpoint.load(source)
+    return Trained(checkpoint.architecture, checkpoint.classes, checkpoint.detector())
+
+
+def _carry_over(source: Trained, model: Detector, classes: tuple[str, ...]) -> int:
     """Copy every weight, and of the class-specific ones those of classes with the same name."""
-    known = {name.casefold(): i for i, name in enumerate(source.classes)}
+    known = {name.casefold(): i for i, name in enumerate(source.classes) if name}
     ours = [i for i, name in enumerate(classes) if name.casefold() in known]
     theirs = [known[classes[i].casefold()] for i in ours]
-    weights, fresh = dict(source.weights), model.state_dict()
-    their_rows = source.detector().class_rows()
+    weights, fresh = source.model.state_dict(), model.state_dict()
+    their_rows = source.model.class_rows()
     for name, rows in model.class_rows().items():
         merged = fresh[name].clone()
         merged[_unowned(rows, len(merged))] = weights[name][
@@ -69,4 +82,4 @@ def _carry_over(source: Checkpoint, model: Detector, classes: tuple[str, ...]) -
 
 def _unowned(rows: torch.Tensor, count: int) -> torch.Tensor:
     """The rows that belong to no class: the background's."""
-    return ~torch.isin(torch.arange(count), rows)
+    return ~torch.isin(torch.arange(count), rows.flatten())
