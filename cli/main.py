@@ -8,7 +8,18 @@ from typing import Annotated
 import typer
 
 from detaug.augment.errors import InputError
-from detaug.cli import check, compare, eval, export, policy, predict, preview, train, transfer
+from detaug.cli import (
+    check,
+    compare,
+    eval,
+    export,
+    policy,
+    predict,
+    preview,
+    robustness,
+    train,
+    transfer,
+)
 from detaug.detection.reports.terminal import LogHandler, say
 
 app = typer.Typer(
@@ -23,6 +34,7 @@ app.command("eval")(eval.evaluate)
 app.command("compare")(compare.compare)
 app.command("transfer")(transfer.transfer)
 app.command("predict")(predict.predict)
+app.command("robustness")(robustness.robustness)
 app.command("export")(export.export)
 app.command("check")(check.check)
 app.command("preview")(preview.preview)

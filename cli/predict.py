@@ -38,7 +38,7 @@ def predict(
     from detaug.detection.outputs import results_folder
     from detaug.detection.prediction_job import list_images, predict_into
     from detaug.detection.reports.prediction import prediction_table
-    from detaug.detection.reports.terminal import print_json, say
+    from detaug.detection.reports.terminal import print_json
 
     root, images = list_images(sources)
     predictor = Predictor.load(checkpoint)
@@ -48,4 +48,3 @@ def predict(
         print_json(tally.to_json())
     else:
         prediction_table(tally).show()
-    say(f"Wrote {', '.join(sorted(path.name for path in folder.glob('[!.]*')))} in {folder}.")

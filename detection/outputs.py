@@ -1,11 +1,14 @@
 """Folders for results. Only a new or empty one is used, so nothing can be overwritten."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
 from detaug.augment.errors import InputError
+
+log = logging.getLogger(__name__)
 
 MARKER = ".detaug-results"  # tells later commands that the images in here are not photos
 
@@ -28,6 +31,7 @@ def results_folder(out: Path | None, command: str) -> Iterator[Path]:
     (out / MARKER).touch(exist_ok=False)  # of two commands started together, one fails here
     try:
         yield out
+        log.info(f"Wrote {', '.join(sorted(path.name for path in out.glob('[!.]*')))} in {out}.")
     finally:
         if list(out.iterdir()) == [out / MARKER]:
             (out / MARKER).unlink()
