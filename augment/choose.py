@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from numpy.random import Generator
 
@@ -55,7 +56,7 @@ def max_zoom(step: Document) -> float:
 
 def strength_range(op: Op, step: Document) -> tuple[float, float]:
     """The least and greatest value of an op's first parameter in a step, before any sign."""
-    given = step.get("magnitude", step.get(op.strength or ""))
+    given: Any = step.get("magnitude", step.get(op.strength or ""))
     low, high = given if isinstance(given, list) else (given, given)
     return (op.at(low), op.at(high)) if "magnitude" in step else (low, high)
 
@@ -76,7 +77,8 @@ def _group(step: Document, children: list[Chooser]) -> Chooser:
         children[int(rng.random() * len(children))](draft, rng)
 
     def some_of(draft: Draft, rng: Generator) -> None:
-        chosen = rng.permutation(len(children))[: rng.integers(*step["count"], endpoint=True)]
+        least, most = step["count"]
+        chosen = rng.permutation(len(children))[: rng.integers(least, most + 1)]
         for child in chosen if step["random_order"] else sorted(chosen):
             children[child](draft, rng)
 

@@ -15,6 +15,10 @@ Pass = list[Warp | Fill] | Table | Pixels | Inside
 _PAIRED_TABLES = int(cv2.__version__.split(".")[0]) >= 5  # which can look up 16-bit values
 _PAIRING_PAYS = 400_000  # bytes; below this, building the larger table costs more than it saves
 
+# Once glibc has freed a block this large, it keeps smaller ones for reuse. Otherwise each sample
+# returns its images to the system and faults them in again, which can double the time.
+np.empty(16_000_000, np.uint8)
+
 
 def fuse(steps: Sequence[PixelStep]) -> list[Pass]:
     """Group steps into passes over the pixels. Nothing changes places."""

@@ -97,14 +97,16 @@ def op(
 
     def register(function: Function) -> Function:
         name = function.__name__
-        if not function.__module__.startswith("detaug.augment.ops."):
+        new = Op(name, function, probability, magnitude, signed, alias, zoom, check)
+        if new.family == "plugin":
             _load_built_in()
+            new.parameters.model_rebuild()  # a bad annotation fails here, beside its line number
         if name in _ops or name in GROUPS:
             raise InputError(f"an op named {name!r} exists already. Rename the function.")
         if len(inspect.signature(function).parameters) < 2 + bool(magnitude):
             wanted = "(scene, rng, strength, ...)" if magnitude else "(scene, rng, ...)"
             raise InputError(f"op {name!r} must take {wanted}.")
-        _ops[name] = Op(name, function, probability, magnitude, signed, alias, zoom, check)
+        _ops[name] = new
         return function
 
     return register

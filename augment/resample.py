@@ -158,7 +158,8 @@ def _paint_around(image: Image, hole: Rect, bounds: Rect, colour: Colour) -> Non
 def _outline(rect: Rect, matrix: Affine) -> Image:
     x0, y0, x1, y1 = rect
     corners = matrix.move(np.array([(x0, y0), (x1, y0), (x1, y1), (x0, y1)], np.float64)) - 0.5
-    return np.rint(corners * 2**_SUBPIXEL_BITS).astype(np.int32)
+    fixed_point: Image = np.rint(corners * 2**_SUBPIXEL_BITS).astype(np.int32)
+    return fixed_point
 
 
 def _paint_polygons(image: Image, outlines: Sequence[Image], colour: Colour) -> None:

@@ -29,8 +29,8 @@ def _levels(values: ArrayLike) -> Levels:
 
 def equalized(image: Image) -> Levels:
     """The table that flattens each channel's histogram."""
-    counts = np.hstack([cv2.calcHist([image], [c], None, [256], [0, 256]) for c in range(3)])
-    counts = counts.reshape(256, 3, order="C" if counts.ndim == 2 else "F").astype(np.int64)
+    histograms = [cv2.calcHist([image], [channel], None, [256], [0, 256]) for channel in range(3)]
+    counts = np.array(histograms, np.int64).reshape(3, 256).T
     below = counts.cumsum(axis=0) - counts
     step = np.where(counts, below, 0).max(axis=0) // 255
     flat = (below + step // 2) // np.maximum(step, 1)
@@ -65,8 +65,7 @@ def equalize(scene: Scene, rng: Generator) -> Table:
 @op(alias="Posterize", magnitude=(0, 4))
 def posterize(scene: Scene, rng: Generator, bits: Annotated[int, Field(ge=0, le=8)]) -> Table:
     """Keep the highest `bits` bits of each level, and at least one."""
-    dropped = 8 - max(bits, 1)
-    return Table(np.arange(256, dtype=np.uint8) >> dropped << dropped)
+    return Table(_levels(_LEVELS - _LEVELS % 2 ** (8 - max(bits, 1))))
 
 
 @op(alias="Solarize", magnitude=(0, 256))

@@ -1,4 +1,4 @@
-"""Any albumentations transform as a step. This is the only place that imports the package."""
+"""Any albumentations transform as a step. The package is imported only when one is used."""
 
 import inspect
 import json

@@ -113,7 +113,7 @@ def coarse_dropout(
     kept = rng.random((rows, columns, channels), np.float32) >= rng.uniform(*rate)
 
     def drop(image: Image) -> Image:
-        cells = kept * np.uint8(255)
+        cells: Image = kept * np.uint8(255)
         cells = cv2.cvtColor(cells, cv2.COLOR_GRAY2RGB) if channels == 1 else cells
         bands = cv2.resize(cells, (width, rows), interpolation=cv2.INTER_NEAREST)
         mask = bands.take(np.arange(height) * rows // height, axis=0)

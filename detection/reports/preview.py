@@ -71,8 +71,13 @@ def preview_grid(
 
 def audit_table(audit: Audit) -> Table:
     rows = [
-        ["(all)" if name is None else name, size or "(all)", ", ".join(tally.culprits(*FATES))]
-        + [f"{tally.boxes:,}", *(f"{tally.share(fate):.1%}" for fate in FATES)]
+        (
+            "(all)" if name is None else name,
+            size or "(all)",
+            ", ".join(tally.culprits(*FATES)),
+            f"{tally.boxes:,}",
+            *(f"{tally.share(fate):.1%}" for fate in FATES),
+        )
         for name, size, tally in audit.rows()
         if size or name is None
     ]

@@ -9,6 +9,7 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from torchvision import tv_tensors
 from torchvision.ops import box_convert
 from torchvision.transforms import v2
@@ -117,13 +118,13 @@ def test_inside_a_torchvision_compose(photo, layout):
     ours = TorchvisionTransform(load(SHIFT_AND_TURN))
     compose = v2.Compose([v2.ToImage(), ours, v2.SanitizeBoundingBoxes()])
     target = {"boxes": boxes, "labels": torch.tensor([1, 2]), "image_id": 9}
-    image, result = compose(photo.image, target)
+    image, result = compose(Image.fromarray(photo.image), target)
     assert isinstance(image, tv_tensors.Image)
     assert np.array_equal(image.permute(1, 2, 0), load(SHIFT_AND_TURN).run(photo, None).image)
     assert box_convert(result["boxes"], layout, "xyxy").tolist() == [MOVED]
     assert tuple(result["boxes"].canvas_size) == (96, 72)
     assert (result["labels"].tolist(), result["image_id"]) == ([2], 9)
-    with pytest.raises(InputError, match="before v2.ToDtype"):
+    with pytest.raises(InputError, match=r"before v2\.ToDtype"):
         ours(image.float(), target)
 
 

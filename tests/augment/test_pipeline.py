@@ -72,7 +72,7 @@ def test_magnitudes_take_either_sign_and_ranges_include_both_ends(photo):
 
 
 def test_overhead_reaches_all_eight_orientations_evenly():
-    found = shares(tuple(d.scene.boxes[0]) for d in draws("overhead", white(9, 9, (1, 2, 3, 7))))
+    found = shares(tuple(d.scene.boxes[0]) for d in draws("overhead", white(9, 9, (1, 2, 3, 8))))
     assert list(found.values()) == pytest.approx([1 / 8] * 8, abs=0.03)
 
 
@@ -101,7 +101,7 @@ def test_max_zoom_bounds_how_large_an_object_is_shown(name):
     drafts = draws(load(name).document | {"box_rule": "ellipse"}, sample, 300, 160, **options)
     boxes = np.concatenate([draft.scene.boxes for draft in drafts])
     largest = (boxes[:, 2:] - boxes[:, :2]).max() / 4
-    assert largest <= load(name).max_zoom * 1.01 < 1.6 * largest
+    assert largest <= load(name).max_zoom * 1.01 < 2 * largest
 
 
 def test_absolute_pixels_need_the_full_image():

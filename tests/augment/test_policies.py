@@ -75,7 +75,7 @@ def test_short_forms_mean_the_same_as_long_ones(read):
         ("steps: [{rotate: 3}]", "names no op"),
         ("steps: [rotate]", "give a magnitude from 0 to 10, or degrees"),
         ("steps: [{op: rotate, degree: 3}]", "Did you mean 'degrees'"),
-        ("steps: [{op: equalize, prob: 1}]", "Did you mean 'probability'"),
+        ("steps: [{op: equalize, probabilty: 1}]", "Did you mean 'probability'"),
         ("steps: [{op: rotate, degrees: 3, magnitude: 1}]", "not both"),
         ("steps: [{op: rotate, degrees: .nan}]", "finite"),
         ("steps: [{op: rotate, magnitude: 50}]", "magnitude is 50"),

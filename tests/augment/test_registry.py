@@ -67,7 +67,7 @@ def test_an_installed_entry_point_is_found(plugin, monkeypatch):
 def test_a_policy_cannot_import_a_module_that_it_names(plugin, monkeypatch):
     monkeypatch.syspath_prepend(plugin.parent)
     for name in "darken", "my_ops", "my_ops.darken", "my_ops:darken", str(plugin):
-        with pytest.raises(InputError, match="unknown op.*--plugin"):
+        with pytest.raises(InputError, match=r"unknown op.*--plugin"):
             load({"steps": [name]})
     with pytest.raises(InputError, match="unknown setting 'plugins'"):
         load({"plugins": [str(plugin)]})

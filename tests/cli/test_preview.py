@@ -18,7 +18,7 @@ def data(tmp_path_factory):
     folder = tmp_path_factory.mktemp("preview")
     images, annotations = [], []
     for number in range(10):
-        Image.new("RGB", (200, 200), "white").save(folder / f"{number}.png")
+        Image.new("RGB", (200, 200), (255, 25 * number, 255)).save(folder / f"{number}.png")
         images.append({"id": number, "file_name": f"{number}.png", "width": 200, "height": 200})
         for category, box in (1, [0, 90, 20, 20]), (2, [20, 40, 160, 120]):
             ids = {"id": len(annotations), "image_id": number, "category_id": category}
