@@ -84,7 +84,9 @@ def decode(path: Path, shape: type[T]) -> T:
     except RecursionError:
         raise FileError(path, "nested too deeply to be COCO JSON.") from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise FileError(path, f"not valid JSON in UTF-8: {error}.") from None
+        at = int(match[1]) if (match := re.search(r"byte (\d+)\)", str(error))) else None
+        near = "" if at is None else f", near {bytes(_text(path)[max(0, at - 20) : at + 20])!r}"
+        raise FileError(path, f"not valid JSON in UTF-8: {error}{near}.") from None
 
 
 def _text(path: Path) -> memoryview:

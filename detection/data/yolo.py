@@ -121,10 +121,10 @@ def _settled(
                     raise FileError(file, f"{message}. Renumber the labels to fit one list.")
                 findings.warn("class-lists-differ", file, f"{message}, which is the one used.")
                 break
+    if not (config.names if config else names):
+        findings.warn("no-class-names", root, "no class names were found; classes are numbered.")
     if config:
         return config
-    if not names:
-        findings.warn("no-class-names", root, "no data.yaml or classes.txt; classes are numbered.")
     splits: dict[str, list[str]] = {}
     for file in lists:
         splits.setdefault(file.stem, []).append(str(file))

@@ -29,7 +29,7 @@ def is_config(path: Path) -> bool:
     """Tell a data.yaml or .data file, even a damaged one, from other settings."""
     with path.open("rb") as file:
         start = file.read(1_000_000)
-    return bool(re.search(rb"(^|[{,])\W*names\W?\s*[:=]", start, re.MULTILINE))
+    return bool(re.search(rb"(^|[\r\n{,])[^\w\r\n]{0,8}(names|nc)\W?\s*[:=]", start))
 
 
 def is_names_file(path: Path) -> bool:
@@ -50,13 +50,13 @@ def read_config(path: Path) -> YoloConfig:
         settings = {key.strip(): value.strip() for key, _, value in pairs}
     else:
         settings = read_yaml(path, as_text=True)
-    if not isinstance(settings, dict) or not settings.get("names"):
+    if not isinstance(settings, dict) or not (settings.get("names") or settings.get("nc")):
         raise FileError(path, "not a YOLO data set's description: it has no `names`.")
     # Darknet runs from the folder above the one that holds its .data file.
     base = None if darknet else str(settings.get("path", ""))
-    names = _names(path, settings["names"], base)
+    names = _names(path, settings.get("names") or [], base)
     count = settings.get("nc") or settings.get("classes")
-    if isinstance(count, str) and count.isdecimal() and int(count) != len(names):
+    if names and isinstance(count, str) and count.isdecimal() and int(count) != len(names):
         raise FileError(path, f"it declares {count} classes but names {len(names)}.")
     splits = {}
     for key, value in settings.items():

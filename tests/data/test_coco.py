@@ -243,6 +243,12 @@ def test_damaged_split_is_an_error_not_an_absent_split(damage, encoding, documen
         read_dataset(tmp_path)
 
 
+def test_value_that_json_forbids_is_quoted(document, read):
+    document["annotations"][0]["area"] = float("nan")
+    with pytest.raises(InputError, match='"area": NaN'):
+        read(document)
+
+
 def test_too_many_boxes_in_one_image(read):
     with pytest.raises(InputError, match="limit of 25,000 boxes"):
         read(coco_document({"a.jpg": [CAT] * (MAX_BOXES + 1)}))

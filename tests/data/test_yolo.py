@@ -126,6 +126,14 @@ def test_names_stay_text(read):
     assert read(ROW, "names: [no, 007, 고양이]").classes == ("no", "007", "고양이")
 
 
+@pytest.mark.parametrize(
+    ("settings", "name"), [("nc: 1", "0"), ("x: 1\rnames:\r  0: cat\r", "cat")]
+)
+def test_sparse_or_oddly_saved_settings(settings, name, read):
+    dataset = read(ROW, settings)
+    assert (list(dataset.splits), dataset.classes) == (["train"], (name,))
+
+
 def test_class_count_must_match_the_names(read):
     with pytest.raises(InputError, match="declares 3 classes but names 2"):
         read(ROW, "nc: 3\nnames: [cat, dog]")
