@@ -60,7 +60,6 @@ def _epoch(order: Order, epoch: int) -> tuple[NDArray[np.int64], NDArray[np.int6
     repeats, places = np.divmod(np.arange(order.steps_per_epoch * order.batch_size), count)
     images = rng.permutation(count)[places]
     widths, heights = order.canvases[images].T
-    # Shapes are sorted loosely, so that rare ones do not meet the same neighbours every epoch.
-    by_shape = np.argsort(widths - heights + rng.uniform(0, 1.25 * STRIDE, len(images)))
+    by_shape = np.argsort(widths - heights, kind="stable")
     batches = rng.permutation(by_shape.reshape(-1, order.batch_size))
     return images[batches], repeats[batches]
