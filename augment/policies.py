@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import yaml
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, BeforeValidator, Field
 
 from detaug.augment.errors import InputError, existing, suggest
 from detaug.augment.geometry import BoxRule
@@ -31,7 +31,8 @@ class _Policy(BaseModel):
     description: str = ""
     sub_policies: list[list[Any]] = []
     steps: list[Any] = []
-    flip: Fraction = 0.5
+    # `flip: true` means the usual random flip, not a chance of 1.
+    flip: Annotated[Fraction, BeforeValidator(lambda v: 0.5 if v is True else v)] = 0.5
     scale: Range[Zoom] = BASELINE_SCALE
     box_rule: BoxRule = "corners"
     min_visible: Fraction = 0.0

@@ -13,7 +13,7 @@ from detaug.augment.steps import GREY, Fill, Paint, Warp
 
 _IDENTITY = Affine()
 _SUBPIXEL_BITS = 4
-_MAX_SCRATCH_BYTES = 8_000_000
+_MAX_SCRATCH_BYTES = 2_500_000  # larger copies fall out of the cache and stop paying
 
 _per_thread = threading.local()
 

@@ -12,6 +12,7 @@ import random
 import statistics
 import time
 import warnings
+from collections import defaultdict
 from pathlib import Path
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -82,12 +83,16 @@ def peer_pipeline(policy, side, size):
     ]
 
 
-def op_pairs():
+def op_pairs(side):
     """Each operation that albumentations has too, as our step and its transform."""
     for op in operations().values():
-        if transform := counterpart(op.name, op.at(6) if op.strength else 0, 1):
+        if transform := counterpart(op.name, op.at(6) if op.strength else 0, side / 640):
             yield {"op": op.name} | ({"magnitude": 6} if op.strength else {}), transform
-    ranges = {"scale": (0.8, 1.2)}
+    ranges, patch = {"scale": (0.8, 1.2)}, (side * 3 // 40,) * 2
+    # Crops and pads make about as many pixels on both sides.
+    window = {"min_area": 0.3, "max_area": 0.4, "min_object_covered": 0.1}
+    canvas = {"pad_color": GREY, "min_image_height": 720, "max_image_height": 720}
+    canvas |= {"min_image_width": 960, "max_image_width": 960}
     for step, transform in [
         ({"op": "random_horizontal_flip"}, A.HorizontalFlip(p=1)),
         ({"op": "random_vertical_flip"}, A.VerticalFlip(p=1)),
@@ -99,14 +104,17 @@ def op_pairs():
         ({"op": "random_adjust_saturation"}, A.HueSaturationValue(0, 30, 0, p=1)),
         ({"op": "random_rgb_to_gray"}, A.ToGray(p=1)),
         ({"op": "adjust_gamma", "gamma": 1.2}, A.RandomGamma(p=1)),
-        ({"op": "random_black_patches"}, A.CoarseDropout((10, 10), (48, 48), (48, 48), p=1)),
+        ({"op": "random_black_patches"}, A.CoarseDropout((10, 10), patch, patch, p=1)),
         ({"op": "coarse_dropout"}, A.CoarseDropout((8, 8), p=1)),
         ({"op": "random_erasing"}, A.Erasing((0.02, 0.4), p=1)),
         ({"op": "random_erasing", "fill": "noise"}, A.Erasing((0.02, 0.4), fill="random", p=1)),
         ({"op": "random_patch_gaussian"}, A.GaussNoise(p=1)),
-        ({"op": "random_crop_image"}, A.AtLeastOneBBoxRandomCrop(320, 320)),
-        ({"op": "edge_crop"}, A.CropAndPad(px=(-12, 0))),
-        ({"op": "random_pad_image"}, A.PadIfNeeded(720, 960, position="random")),
+        ({"op": "random_crop_image"} | window, A.AtLeastOneBBoxRandomCrop(side // 2, side // 2)),
+        ({"op": "edge_crop"}, A.CropAndPad(px=(-side // 53, 0))),
+        (
+            {"op": "random_pad_image"} | canvas,
+            A.PadIfNeeded(side * 9 // 8, side * 3 // 2, position="random"),
+        ),
     ]:
         yield step | {"probability": 1}, transform
 
@@ -141,7 +149,7 @@ def race(pipeline, transforms, inputs, calls, rounds):
             side(*inputs[call % len(inputs)])
         return 1000 * (time.process_time() - start) / calls
 
-    clock(ours, 5), clock(theirs, 5)
+    clock(ours, 2), clock(theirs, 2)
     times = np.array([(clock(ours, calls), clock(theirs, calls)) for _ in range(rounds)])
     ratios = times[:, 1] / times[:, 0]
     spread = f"{ratios.min():.1f} to {ratios.max():.1f}"
@@ -178,17 +186,17 @@ def main():
         header = ["Policy", "Photo px", "Output px", "Boxes", *figures]
         print(Table("Training pipeline", header, rows, note).markdown())
     if options.only != "pipelines":
-        inputs = list(samples(photos, 640, 10))
-        rows = [
-            [
-                f"{step['op']} {step.get('fill', '')}".strip(),
-                type(transform).__name__,
-                *race(load({"steps": [step]}), [transform], inputs, 16, options.rounds),
-            ]
-            for step, transform in op_pairs()
-        ]
-        header = ["Operation", "Counterpart", *figures]
-        print(Table("Single operations, 640 px, 10 boxes", header, rows, text_columns=2).markdown())
+        cells = defaultdict(list)
+        for side, count, calls in (320, 100, 8), (640, 10, 8), (2000, 1, 2):
+            inputs = list(samples(photos, side, count))
+            for step, transform in op_pairs(side):
+                pipeline = load({"steps": [step]})
+                *_, ratio, spread = race(pipeline, [transform], inputs, calls, options.rounds)
+                name = f"{step['op']} {step.get('fill', '')}".strip()
+                cells[name, type(transform).__name__].append(f"{ratio} ({spread})")
+        header = ["Operation", "Counterpart", "320 px, 100 boxes", "640 px, 10", "2000 px, 1"]
+        rows = [[*names, *ratios] for names, ratios in cells.items()]
+        print(Table("Single operations: ratio and range", header, rows, text_columns=2).markdown())
 
 
 if __name__ == "__main__":

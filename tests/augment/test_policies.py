@@ -100,6 +100,10 @@ def test_a_bad_file_gets_one_line_with_its_name_and_cause(read, text, message):
         read(text)
 
 
+def test_flip_true_means_half_of_the_time(read):
+    assert [read(f"flip: {word}")["flip"] for word in ("true", "no", "1")] == [0.5, 0, 1]
+
+
 def test_an_unknown_name_gets_the_nearest_preset():
     with pytest.raises(InputError, match="Did you mean 'crop-patch'"):
         load("crop_patch")
