@@ -67,7 +67,8 @@ class Pyramid(Backbone):
 
 def _centred(level: Tensor, rows: int, columns: int) -> Tensor:
     """Crop or pad the maps of unpadded convolutions (Inception, AlexNet) to their grid."""
-    tall, wide = rows - level.shape[2], columns - level.shape[3]
+    # The same on every canvas, so a trace may keep them as constants; its // rounds towards zero.
+    tall, wide = int(rows - level.shape[2]), int(columns - level.shape[3])
     if tall == wide == 0:
         return level
     return functional.pad(level, (wide - wide // 2, wide // 2, tall - tall // 2, tall // 2))

@@ -1,16 +1,35 @@
 """Image classifiers by name, cut down to the layers that give feature maps."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import timm
-from torch import nn
+import torch
+import torchvision
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+from torch import Tensor, nn
+from torchvision.models._utils import IntermediateLayerGetter
 
-from detaug.augment.errors import InputError, existing, suggest
+from detaug.augment.errors import InputError, suggest
+from detaug.detection.models.weights import classifier_file, downloading, torchvision_weights
 
 # timm warns about the classifier weights that a feature extractor has no use for.
 logging.getLogger("timm.models._builder").setLevel(logging.ERROR)
+
+_OFFLINE = "Without a network, set model.pretrained to a weights file or to false."
+_TRIAL = (128, 160)  # not square, and no classifier's own size
+# Families that timm lacks: for each stride, the layer that ends it and that layer's channels.
+_TORCHVISION = {
+    "alexnet": {4: ("1", 64), 8: ("4", 192), 16: ("11", 256), 32: ("12", 256)},
+    "googlenet": {
+        4: ("conv3", 192),
+        8: ("inception3b", 480),
+        16: ("inception4e", 832),
+        32: ("inception5b", 1024),
+    },
+}
 
 
 class Body(NamedTuple):
@@ -19,22 +38,98 @@ class Body(NamedTuple):
     channels: list[int]
     mean: tuple[float, ...]
     std: tuple[float, ...]
+    margin: int = 0  # pixels to add on every side, where unpadded convolutions would lose cells
 
 
-def create_body(name: str, pretrained: bool | Path) -> Body:
-    if not timm.is_model(name) or ":" in name:
-        raise InputError(f"unknown backbone {name!r}. {suggest(name, timm.list_models())}")
-    if "." in name and name not in (tags := timm.list_pretrained(name.split(".")[0] + ".*")):
-        raise InputError(f"unknown backbone weights {name!r}. {suggest(name, tags)}")
-    options: dict[str, Any] = {}
-    if isinstance(pretrained, Path):
-        options["pretrained_cfg_overlay"] = {"file": str(existing(pretrained, "model.pretrained"))}
-    try:
-        network: Any = timm.create_model(name, bool(pretrained), features_only=True, **options)
-    except Exception as error:
+def create_body(name: str, pretrained: bool | Path, strides: Sequence[int]) -> Body:
+    """Build a body with maps at `strides`. An unsuitable one is refused before any download."""
+    create = _from_torchvision
+    if name not in _TORCHVISION:
+        create, name = _from_timm, timm.models.get_deprecated_models().get(name) or name
+        _check_timm_name(name, pretrained)
+    with torch.random.fork_rng(devices=[], enabled=bool(pretrained)):
+        body = create(name, False)
+    margin = _try_out(name, body, strides)
+    return (create(name, pretrained) if pretrained else body)._replace(margin=margin)
+
+
+def _unsuitable(name: str, reason: str) -> InputError:
+    return InputError(
+        f"backbone {name!r} is unsuitable: {reason}. Choose a convolutional one, such as resnet50."
+    )
+
+
+def _check_timm_name(name: str, pretrained: bool | Path) -> None:
+    family = name.split(".")[0]
+    if not timm.is_model(family):
+        known = [*timm.list_models(), *_TORCHVISION]
+        raise InputError(f"unknown backbone {name!r}. {suggest(name, known)}")
+    if name != family and name not in (tags := timm.list_pretrained(f"{family}.*")):
+        raise InputError(f"unknown backbone weights {name!r}. {suggest(name, tags or [family])}")
+    inputs: Any = timm.get_pretrained_cfg(name)
+    if inputs and inputs.fixed_input_size:
+        _, height, width = inputs.input_size
+        raise _unsuitable(name, f"it is built for {width} x {height} images only")
+    if pretrained is True and not (inputs and inputs.has_weights):
         raise InputError(
-            f"backbone {name!r} could not be loaded: {str(error).splitlines()[0]} "
-            "Without a network, set model.pretrained to a weights file or to false."
-        ) from error
+            f"backbone {name!r} has no published weights. "
+            "Set model.pretrained to a weights file or to false."
+        )
+
+
+def _try_out(name: str, body: Body, strides: Sequence[int]) -> int:
+    """Check that the body gives what a detector needs, and return the margin that it wants."""
+    if missing := [stride for stride in strides if stride not in body.strides]:
+        found = ", ".join(map(str, sorted(set(body.strides))))
+        raise _unsuitable(name, f"it has no feature map at stride {missing[0]}, only at {found}")
+    try:
+        with torch.no_grad():
+            maps = body.network.eval()(torch.zeros(1, 3, *_TRIAL))
+    except (AssertionError, RuntimeError, ValueError) as error:
+        raise _unsuitable(name, "it does not take images of every size") from error
+    if [level.shape[1] for level in maps] != body.channels:
+        raise _unsuitable(name, "its feature maps are not laid out channels first")
+    last = dict(zip(body.strides, maps, strict=True))[32]
+    return 16 * max(0, _TRIAL[0] // 32 - int(last.shape[2]))
+
+
+def _from_timm(name: str, pretrained: bool | Path) -> Body:
+    network: Any
+    if pretrained is True:
+        with downloading(name, _OFFLINE):
+            network = timm.create_model(name, True, features_only=True)
+    elif pretrained:
+        state = classifier_file(pretrained, name, timm.create_model(name))
+        source = {"state_dict": state}
+        network = timm.create_model(name, True, features_only=True, pretrained_cfg_overlay=source)
+    else:
+        try:
+            network = timm.create_model(name, features_only=True)
+        except (AssertionError, AttributeError, IndexError, RuntimeError) as error:
+            raise _unsuitable(name, "timm cannot take feature maps from it") from error
     info, inputs = network.feature_info, network.pretrained_cfg
     return Body(network, info.reduction(), info.channels(), inputs["mean"], inputs["std"])
+
+
+class _Taps(IntermediateLayerGetter):  # type: ignore[misc]
+    def forward(self, x: Tensor) -> list[Tensor]:
+        return list(super().forward(x).values())
+
+
+def _from_torchvision(name: str, pretrained: bool | Path) -> Body:
+    if name == "alexnet":
+        whole = torchvision.models.AlexNet()
+        for conv in whole.features:
+            if isinstance(conv, nn.Conv2d):  # with no BatchNorm, the default start fades to nothing
+                nn.init.kaiming_normal_(conv.weight, nonlinearity="relu")
+        layers, mean, std = whole.features, IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+    else:
+        whole = torchvision.models.GoogLeNet(aux_logits=False, init_weights=False)
+        layers, mean, std = whole, (0.5, 0.5, 0.5), (0.5, 0.5, 0.5)
+    if isinstance(pretrained, Path):
+        whole.load_state_dict(classifier_file(pretrained, name, whole), strict=False)
+    elif pretrained:
+        whole.load_state_dict(torchvision_weights(name, _OFFLINE), strict=False)
+    taps = _TORCHVISION[name]
+    network = _Taps(layers, {layer: layer for layer, _ in taps.values()})
+    return Body(network, list(taps), [channels for _, channels in taps.values()], mean, std)

@@ -45,4 +45,4 @@ def build_detector(architecture: ModelSettings, classes: int, *, load_backbone: 
         architecture = architecture.model_copy(update={"pretrained": False})
     assert not isinstance(architecture.anchors, str), "resolve the settings first"
     detector = DETECTORS[architecture.arch](architecture, architecture.anchors, classes)
-    return detector.to(memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
+    return detector.to(memory_format=torch.channels_last)

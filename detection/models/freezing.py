@@ -18,6 +18,8 @@ class FrozenNorm(FrozenBatchNorm2d):  # type: ignore[misc]
         self.load_state_dict(norm.state_dict(), strict=False)
         self.act = getattr(norm, "act", nn.Identity())
         self.folded = folded
+        # timm takes some families' feature maps from hooks.
+        self._forward_hooks, self._forward_pre_hooks = norm._forward_hooks, norm._forward_pre_hooks
 
     def scale_and_shift(self) -> tuple[Tensor, Tensor]:
         scale = self.weight * (self.running_var + self.eps).rsqrt()
@@ -37,7 +39,7 @@ class FoldedConv(nn.Module):
     def __init__(self, conv: nn.Conv2d, norm: FrozenNorm) -> None:
         super().__init__()
         self.weight, self.bias = conv.weight, conv.bias
-        self.geometry = (conv.stride, conv.padding, conv.dilation, conv.groups)
+        self.geometry: Any = (conv.stride, conv.padding, conv.dilation, conv.groups)
         self.norms = (norm,)  # in a tuple, so that it keeps its one name in the state dict
 
     def forward(self, x: Tensor) -> Tensor:
@@ -53,7 +55,7 @@ def freeze(body: nn.Module, early: int | None, used: Sequence[int], all_norms: b
     One trial pass shows the wiring: its autograd graph says what depends on what.
     """
     made: dict[Any, str] = {}  # autograd node -> the convolution that made it
-    read: dict[str, Any] = {}  # norm -> the autograd node of its input
+    read: dict[str, Any] = {}  # norm -> the autograd nodes of its input and output
     hooks = []
     for name, module in body.named_modules():
         if type(module) is nn.Conv2d and module.padding_mode == "zeros":
@@ -62,8 +64,8 @@ def freeze(body: nn.Module, early: int | None, used: Sequence[int], all_norms: b
             )
         elif isinstance(module, nn.BatchNorm2d):
             hooks.append(
-                module.register_forward_pre_hook(
-                    lambda _, x, n=name: read.update({n: x[0].grad_fn})
+                module.register_forward_hook(
+                    lambda _, x, y, n=name: read.update({n: (x[0].grad_fn, y.grad_fn)})
                 )
             )
     with torch.enable_grad():
@@ -78,10 +80,12 @@ def freeze(body: nn.Module, early: int | None, used: Sequence[int], all_norms: b
     for parameter in body.parameters():
         parameter.requires_grad_(id(parameter) in trained)
 
-    for name, source in read.items():
+    readers = _consumers(outputs)
+    for name, (source, result) in read.items():
         norm: Any = body.get_submodule(name)
         if all_norms or not any(parameter.requires_grad for parameter in norm.parameters()):
-            frozen = FrozenNorm(norm, folded=source in made and consumers[source] == 1)
+            only_reader = readers[source] == 1 and result in readers
+            frozen = FrozenNorm(norm, folded=source in made and only_reader)
             body.set_submodule(name, frozen)
             if frozen.folded:
                 conv: Any = body.get_submodule(made[source])
