@@ -1,0 +1,96 @@
+"""torchvision's trained RetinaNet and Faster R-CNN, as our detectors."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torchvision.models.detection import RetinaNet_ResNet50_FPN_Weights
+
+from detaug.augment.errors import InputError, suggest
+from detaug.detection.models.build import build_detector, resolve
+from detaug.detection.models.interface import Detector
+from detaug.detection.models.weights import first_difference, torchvision_weights
+from detaug.detection.settings import ModelSettings
+
+_NAMES = ("retinanet_resnet50_fpn", "fasterrcnn_resnet50_fpn")
+_SUPPORTED = f"Use {' or '.join(_NAMES)}."
+_COCO = RetinaNet_ResNet50_FPN_Weights.COCO_V1.meta["categories"]  # by category id, with gaps
+_NORM_EPS = 1e-5
+# For each detector, a bias with so many rows for each class or background.
+_CLASS_BIAS: dict[Literal["retinanet", "faster_rcnn"], tuple[str, int]] = {
+    "retinanet": ("head.classification_head.cls_logits.bias", 9),
+    "faster_rcnn": ("roi_heads.box_predictor.cls_score.bias", 1),
+}
+
+
+class Trained(NamedTuple):
+    architecture: ModelSettings
+    classes: tuple[str | None, ...]  # None for an output whose class is unknown or unused
+    model: Detector
+
+
+def by_name(name: str) -> Trained:
+    """Fetch the COCO weights that torchvision publishes under `name`."""
+    if name.removesuffix("_v2") in _NAMES and name not in _NAMES:
+        raise InputError(
+            f"torchvision:{name} has normalisation layers in its heads, which detaug's detectors "
+            f"lack. {_SUPPORTED}"
+        )
+    if name not in _NAMES:
+        raise InputError(f"cannot start from torchvision:{name}. {suggest(name, _NAMES)}")
+    remedy = "Without a network, give --from a copy of torchvision's .pth file."
+    return from_state(torchvision_weights(name, remedy), f"torchvision:{name}")
+
+
+def from_state(document: Mapping[str, Any], place: str) -> Trained:
+    """Convert a state dict, which may lie in a training script's checkpoint."""
+    for key in ("model", "state_dict", "model_state_dict"):
+        if isinstance(document.get(key), dict):
+            document = document[key]
+    state = _renamed(document)
+    arch = next((arch for arch, (key, _) in _CLASS_BIAS.items() if key in state), None)
+    if arch is None:
+        raise InputError(
+            f"{place}: not a detaug checkpoint, nor torchvision's {' or '.join(_NAMES)}. "
+            "A backbone's weights belong in model.pretrained."
+        )
+    key, rows = _CLASS_BIAS[arch]
+    slots = max(2, state[key].numel() // rows)
+    names = [None if name in ("__background__", "N/A") else name for name in _COCO]
+    # RetinaNet has an output for the background's slot; Faster R-CNN keeps that one apart.
+    classes = tuple(names if slots == len(names) else [None] * slots)[arch == "faster_rcnn" :]
+
+    architecture = resolve(ModelSettings(arch=arch, backbone="resnet50"), np.empty((0, 2)))
+    model = build_detector(architecture, len(classes), load_backbone=False)
+    state |= dict(model.backbone.named_buffers("backbone", recurse=False))
+    if difference := first_difference(state, model.state_dict()):
+        raise InputError(f"{place}: a variant that detaug lacks, as {difference}. {_SUPPORTED}")
+    if not any(key.endswith("num_batches_tracked") for key in state):
+        _allow_for_eps(state)
+    model.load_state_dict(state, strict=False)
+    return Trained(architecture, classes, model)
+
+
+def _renamed(document: Mapping[str, Any]) -> dict[str, Tensor]:
+    """The published files date from before torchvision wrapped each convolution in a block."""
+    state = {}
+    for key, value in document.items():
+        key = str(key).removeprefix("module.")
+        key = re.sub(r"(_blocks\.\d)\.(weight|bias)$", r"\1.0.\2", key)
+        key = re.sub(r"^(rpn\.head\.conv)\.(weight|bias)$", r"\1.0.0.\2", key)
+        if old := re.fullmatch(r"(head\.\w+\.conv)\.(\d)\.(weight|bias)", key):
+            key = f"{old[1]}.{int(old[2]) // 2}.0.{old[3]}"
+        if isinstance(value, Tensor):
+            state[key] = value
+    return state
+
+
+def _allow_for_eps(state: dict[str, Tensor]) -> None:
+    """The COCO weights' frozen norms add nothing to the variance: make ours give their result."""
+    for key in [key for key in state if key.endswith("running_var")]:
+        variance, weight = state[key].double(), key.replace("running_var", "weight")
+        growth = torch.where(variance > 0, 1 + _NORM_EPS / variance, 1).sqrt()
+        state[weight] = (state[weight] * growth).float()
