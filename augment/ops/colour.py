@@ -1,5 +1,6 @@
 """Operations that change colours and leave boxes alone."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import Annotated
 
@@ -20,11 +21,23 @@ Threshold = Annotated[int, Field(ge=0, le=512)]
 FACTORS = (0.1, 1.9)
 _LEVELS = np.arange(256, dtype=np.float32)
 _LUMA = np.array([0.2989, 0.5870, 0.1140]) * 255.5 / 255  # TensorFlow's uint8 conversion
+_BAND_ROWS = 64  # few enough to stay in the cache between conversions
 _TRUNCATE = -0.49  # added before OpenCV rounds, since the published operations round down
 
 
 def _levels(values: ArrayLike) -> Levels:
     return np.minimum(np.maximum(values, 0), 255).astype(np.uint8)
+
+
+def _in_hsv(change: Callable[[Image], Image], there: int, back: int) -> Pixels:
+    def recolour(image: Image) -> Image:
+        result = np.empty(image.shape, np.uint8)
+        for top in range(0, len(image), _BAND_ROWS):
+            band = slice(top, top + _BAND_ROWS)
+            cv2.cvtColor(change(cv2.cvtColor(image[band], there)), back, result[band])
+        return result
+
+    return Pixels(recolour)
 
 
 def equalized(image: Image) -> Levels:
@@ -146,13 +159,9 @@ def random_adjust_contrast(
 def random_adjust_hue(scene: Scene, rng: Generator, max_delta: Fraction = 0.02) -> Pixels:
     """Turn the hue by up to `max_delta` of a full circle either way."""
     turn = round(256 * rng.uniform(-max_delta, max_delta)) % 256
-
-    def recolour(image: Image) -> Image:
-        hsv = cv2.cvtColor(image, cv2.COLOR_RGB2HSV_FULL)
-        hsv += np.tile(np.array([turn, 0, 0], np.uint8), (hsv.shape[1], 1))  # hue wraps at 256
-        return cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB_FULL, hsv)
-
-    return Pixels(recolour)
+    row = np.tile(np.array([turn, 0, 0], np.uint8), (scene.size[0], 1))
+    # In the full range, hue wraps at 256 as uint8 does.
+    return _in_hsv(lambda hsv: hsv + row, cv2.COLOR_RGB2HSV_FULL, cv2.COLOR_HSV2RGB_FULL)
 
 
 @op()
@@ -161,12 +170,7 @@ def random_adjust_saturation(
 ) -> Pixels:
     """Multiply the HSV saturation by one random factor."""
     matrix = np.diag([1, rng.uniform(min_delta, max_delta), 1])
-
-    def saturate(image: Image) -> Image:
-        hsv = cv2.transform(cv2.cvtColor(image, cv2.COLOR_RGB2HSV), matrix)
-        return cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB, hsv)
-
-    return Pixels(saturate)
+    return _in_hsv(lambda hsv: cv2.transform(hsv, matrix), cv2.COLOR_RGB2HSV, cv2.COLOR_HSV2RGB)
 
 
 @op(probability=0.1)
