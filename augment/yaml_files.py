@@ -49,7 +49,7 @@ class _Loader(yaml.SafeLoader):
 
 
 # A name such as 2027-01-04 is text: no setting is a date.
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
 def _check_shape(content: bytes | str, source: str) -> None:

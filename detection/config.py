@@ -22,7 +22,6 @@ from detaug.detection.settings import (
 
 FORMAT = 1
 RECIPES = Path(str(files("detaug.configs"))) / "recipes"
-BUILTIN_SHAPES = Path("builtin:shapes")
 _PATH_KEYS = ("data.path", "data.images", "model.pretrained", "start_from")
 # Taken as typed: as YAML, the split 2007_01 would be a number and the folder `no` would be false.
 _TEXT_KEYS = ("data.path", "data.images", "data.train_split", "data.val_split", "start_from")

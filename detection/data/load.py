@@ -15,6 +15,7 @@ from detaug.detection.data.names import WHOLE, plainness, role
 from detaug.detection.data.repairs import repair
 
 __all__ = ["Dataset", "read_dataset"]
+from detaug.detection.data.synthetic import cached_shapes
 
 
 def read_dataset(
@@ -27,6 +28,8 @@ def read_dataset(
     """
     if voc_origin not in (0, 1):
         raise InputError(f"The VOC origin must be 0 or 1, not {voc_origin!r}.")
+    if str(path) == "builtin:shapes":
+        path = cached_shapes()
     findings = Findings()
     format_, drafts = read_drafts(path, images, findings, voc_origin)
     drafts = [repair(draft, findings) for draft in drafts if len(draft.split)]

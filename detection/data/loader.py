@@ -68,7 +68,7 @@ def _section_bytes(count: int, slots: int, height: int, width: int) -> list[int]
 
 @cache
 def _copy_stream(device: torch.device) -> torch.cuda.Stream:
-    return torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+    return torch.cuda.Stream(device)
 
 
 @dataclass(frozen=True)

@@ -48,4 +48,4 @@ class Samples:
 
 def needed_long_side(image_size: int, max_zoom: float) -> int | None:
     """How large to decode for a pipeline. There are few sizes, so that runs can share a cache."""
-    return next((int(image_size * zoom) for zoom in (1.25, 2, 4) if zoom >= max_zoom), None)
+    return next((int(image_size * zoom) for zoom in (1.25, 2, 6) if zoom >= max_zoom), None)

@@ -2,6 +2,9 @@
 
 import colorsys
 import json
+import os
+import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +49,19 @@ def make_shapes(folder: Path, train: int = 400, val: int = 100, size: int = 128)
         categories = [{"id": id_, "name": name} for id_, name in enumerate(_SHAPES, 1)]
         document = {"images": images, "annotations": annotations, "categories": categories}
         write_atomic(folder / split / "annotations.json", json.dumps(document))
+    return folder
+
+
+def cached_shapes() -> Path:
+    """The set behind `builtin:shapes`, generated into the user's cache folder on first use."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "detaug"
+    folder = cache / "shapes-1"
+    if not folder.exists():
+        cache.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=cache) as scratch:
+            make_shapes(Path(scratch) / "shapes")
+            with suppress(OSError):  # another process may have finished first
+                (Path(scratch) / "shapes").rename(folder)
     return folder
 
 

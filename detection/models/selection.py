@@ -28,7 +28,7 @@ def traceable_anchors(shapes: AnchorShapes, images: Tensor, features: Sequence[T
 def best_by_level(values: Tensor, anchors: Anchors, limit: int) -> tuple[Tensor, Tensor, Tensor]:
     """Each level's highest (B, anchors, classes) values: (B, K) values, anchor rows and labels."""
     tops, places, offset = [], [], 0
-    for level in values.split(anchors.counts, 1):  # type: ignore[no-untyped-call]
+    for level in values.split(anchors.counts, 1):
         level = level.flatten(1)
         top = level.topk(min(max(CANDIDATES_PER_LEVEL, 10 * limit // 3), level.shape[1]))
         tops.append(top.values)
@@ -41,7 +41,7 @@ def best_by_level(values: Tensor, anchors: Anchors, limit: int) -> tuple[Tensor,
 def by_image(found: Found, passed: Tensor, limit: int) -> list[Found]:
     """Share out the rows that the (B, K) mask `passed` picked, and suppress within each image."""
     counts = passed.sum(1).cpu().unbind()
-    columns = (values.split(counts) for values in found)  # type: ignore[no-untyped-call]
+    columns = (values.split(counts) for values in found)
     return [suppress(Found(*image), limit) for image in zip(*columns, strict=True)]
 
 
@@ -50,7 +50,7 @@ def best_regions(candidates: Candidates, count: int) -> tuple[Tensor, Tensor]:
     boxes, logits, counts = candidates
     kept = []
     for image in range(len(boxes)):
-        levels = (values[image].split(counts) for values in (boxes, logits))  # type: ignore[no-untyped-call]
+        levels = (values[image].split(counts) for values in (boxes, logits))
         for level_boxes, own in zip(*levels, strict=True):
             rows = nms(level_boxes, own, PROPOSAL_NMS_IOU)
             kept.append(torch.full_like(own, -torch.inf).scatter(0, rows, own[rows]))

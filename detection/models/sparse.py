@@ -37,7 +37,7 @@ def at_anchors(
     """Return the (K, 4) box deltas that `everywhere` would give for some anchors of some images."""
     per_cell = convs[-1].out_channels // 4
     values = at_cells(convs, features, images, anchors // per_cell)
-    return values.unflatten(1, (per_cell, 4))[torch.arange(len(anchors)), anchors % per_cell]
+    return values.view(values.shape[0], per_cell, 4)[torch.arange(len(anchors)), anchors % per_cell]
 
 
 def at_cells(

@@ -1,23 +1,18 @@
 """The images that a run trains and validates on."""
 
 import logging
-import os
-import tempfile
-from contextlib import suppress
 from functools import cached_property
-from pathlib import Path
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from detaug.augment.errors import InputError
-from detaug.detection.config import BUILTIN_SHAPES, Config
+from detaug.detection.config import Config
 from detaug.detection.data.index import Split
 from detaug.detection.data.load import Dataset, read_dataset
 from detaug.detection.data.samples import Samples
 from detaug.detection.data.splits import choose_splits, fingerprint
-from detaug.detection.data.synthetic import make_shapes
 from detaug.detection.data.verify import readable
 from detaug.detection.evaluation.scoring import require_objects
 from detaug.detection.reports.check import summary
@@ -86,17 +81,4 @@ class TrainingData:
 def open_dataset(settings: DataSettings) -> Dataset:
     if settings.path is None:
         raise InputError("no data set given. Pass --data FOLDER.")
-    path = _generated_shapes() if settings.path == BUILTIN_SHAPES else settings.path
-    return read_dataset(path, settings.images, voc_origin=settings.voc_origin)
-
-
-def _generated_shapes() -> Path:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "detaug"
-    folder = cache / "shapes-1"
-    if not folder.exists():
-        cache.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=cache) as scratch:
-            make_shapes(Path(scratch) / "shapes")
-            with suppress(OSError):  # another process may have finished first
-                (Path(scratch) / "shapes").rename(folder)
-    return folder
+    return read_dataset(settings.path, settings.images, voc_origin=settings.voc_origin)

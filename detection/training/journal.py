@@ -47,7 +47,7 @@ class Journal:
         self.board: Any = None
         if folder:
             # purge_step hides what a killed run logged after its last checkpoint.
-            self.board = SummaryWriter(folder, purge_step=step + 1)  # type: ignore[no-untyped-call]
+            self.board = SummaryWriter(folder, purge_step=step + 1)
 
     def steps(self, outcomes: Sequence[Outcome]) -> None:
         """Read some steps' figures, with one wait for the device."""

@@ -79,7 +79,7 @@ class Learner:
                 with self.compute.autocast():
                     losses = self._forward(part)
                 share = torch.stack(list(losses.values())) * (len(part.images) / images)
-                self.scaler.scale(share.sum()).backward()  # type: ignore[no-untyped-call]
+                self.scaler.scale(share.sum()).backward()
             shares.append(share.detach())
         return list(losses), self.ranks.mean(torch.stack(shares).sum(0))
 
