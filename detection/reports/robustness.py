@@ -119,8 +119,8 @@ def _picture(probe: Probe, sighting: Sighting, classes: tuple[str, ...]) -> str:
     zoom = _PICTURE_PX / max(size)
     shown = [max(1, round(zoom * side)) for side in size]
     pixels = np.asarray(cv2.resize(probe.changed(sighting.change), shown), np.uint8)
-    boxes, scores, labels = (column.cpu().numpy() for column in sighting.found)
-    picture = draw_boxes(pixels, boxes * zoom, classes, labels, scores)
+    found = sighting.found
+    picture = draw_boxes(pixels, found.boxes * zoom, classes, found.labels, found.scores)
     corners = probe.boxes[sighting.lost][:, [[0, 1], [2, 1], [2, 3], [0, 3]]]
     outlines = in_pixels(sighting.change, size).move(corners) * zoom
     cv2.polylines(picture, list(outlines.round().astype(np.int32)), True, _RED, 3, cv2.LINE_AA)

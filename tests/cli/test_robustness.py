@@ -29,7 +29,7 @@ def run(detaug, tmp_path, monkeypatch):
     predictor = blob_predictor(Blobs(lambda white: white.sum() / (white.sum() + 400)))
     monkeypatch.setattr(Predictor, "load", lambda path: predictor)
     monkeypatch.chdir(tmp_path)
-    quick = ("--iterations", 5, "--max-distance", 1.5)
+    quick = ("--iterations", 4, "--max-distance", 1.5)
     return lambda *words: detaug(
         "robustness", "x.pt", "--data", "data", "--out", "out", *quick, *words
     )
@@ -59,7 +59,7 @@ def test_policies_come_from_training_images_that_are_not_scored(run, tmp_path):
     assert (found["provenance"]["split"], found["provenance"]["images_searched"]) == ("train", 3)
     ours, theirs = (np.array(policy["steps"][0]["matrices"]) for policy in (found, random))
     areas = np.linalg.det(ours[..., :2]) * np.square([21, 22, 23])
-    assert areas == pytest.approx(385, abs=20)
+    assert areas == pytest.approx(400, abs=20)
     assert theirs.shape == ours.shape and not np.allclose(theirs, ours, atol=0.01)
 
 

@@ -19,7 +19,7 @@ class Blobs:
     def detect(self, images, sizes, min_score, limit):
         found = []
         for white in ((images.float().mean(3) - 128) / 127).clamp(min=0):
-            patches = ndimage.find_objects(ndimage.label(white.detach() > 0.5)[0])
+            patches = ndimage.find_objects(ndimage.label(white > 0.5)[0])
             score = self.judge(white)
             edges = [[x.start, y.start, x.stop, y.stop] for y, x in patches if score > min_score]
             boxes = torch.tensor(edges[:limit]).float().view(-1, 4)

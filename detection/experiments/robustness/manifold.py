@@ -1,6 +1,7 @@
 """Affine changes as points on an image's manifold, and distances along it."""
 
 import math
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -21,6 +22,7 @@ NO_CHANGE: Change = np.zeros(6)
 THUMBNAIL_PX = 32
 _STEP_PX = 0.25  # the furthest that a thumbnail's corner moves in one step of a walk
 _MAX_NORM = 2.0  # a walk ends here, since the image may have stopped changing
+_BOTH_WAYS = np.vstack([np.eye(6), -np.eye(6)])
 
 
 def generator(change: Change) -> NDArray[np.float64]:
@@ -49,7 +51,7 @@ class Manifold:
         # Grey fills what a change uncovers, so grey is the zero.
         centred = image - np.array(GREY, np.float32)
         small = cv2.resize(centred, (width, height), interpolation=cv2.INTER_AREA)
-        self._pixels = small / (float(np.linalg.norm(small)) or 1)
+        self._pixels = np.asarray(small / (np.linalg.norm(small) or 1), np.float32)
         self._size = width, height
         self._corners = np.array([[width, width], [height, -height], [0, 0]]) / (2 * THUMBNAIL_PX)
         side = THUMBNAIL_PX
@@ -82,25 +84,26 @@ class Manifold:
             before, distance = after, distance + share * length
         return change, distance
 
-    def axes(self, change: Change) -> NDArray[np.float64]:
-        """Six columns: directions from `change` that are at right angles and of unit speed."""
+    @cached_property
+    def axes(self) -> NDArray[np.float64]:
+        """Six changes, as columns, that move the image equally fast and at right angles."""
         nudge = 0.5 / THUMBNAIL_PX
-        ends = [
-            [
-                self._warped(expm(generator(change + sign * nudge * axis))).ravel()
-                for axis in np.eye(6)
-            ]
-            for sign in (1, -1)
-        ]
-        tangents = np.subtract(*ends, dtype=np.float64) / (2 * nudge)
+        ends = np.array(
+            [self._warped(expm(generator(nudge * axis))).ravel() for axis in _BOTH_WAYS]
+        )
+        tangents = (ends[:6] - ends[6:]).astype(np.float64) / (2 * nudge)
         # The floor stands in for directions that change nothing, as on a blank image.
         values, vectors = np.linalg.eigh(tangents @ tangents.T + 1e-2 * np.eye(6))
         return np.asarray(vectors / np.sqrt(values) @ vectors.T)
 
+    def towards(self, direction: NDArray[np.float64], distance: float) -> Change:
+        """The change of the given size that sets out in a direction, given along `axes`."""
+        change = self.axes @ direction
+        return self.within(change * _MAX_NORM / np.linalg.norm(change), distance)[0]
+
     def random(self, rng: Generator, distance: float) -> Change:
-        """A change of the given size. Equal changes of the image are equally likely."""
-        direction = self.axes(NO_CHANGE) @ rng.standard_normal(6)
-        return self.within(direction * _MAX_NORM / np.linalg.norm(direction), distance)[0]
+        """A change of the given size, with every direction on the manifold equally likely."""
+        return self.towards(rng.standard_normal(6), distance)
 
     def _warped(self, position: NDArray[np.float64]) -> NDArray[np.float32]:
         mapping = self._to_pixels @ position @ self._from_pixels

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from detaug.augment.errors import InputError
 from detaug.detection.data.index import Split
 from detaug.detection.data.samples import Samples
-from detaug.detection.devices import explaining_memory
 from detaug.detection.evaluation.scoring import detection_limit, require_objects
 from detaug.detection.experiments.robustness.manifold import Manifold, matrix
 from detaug.detection.experiments.robustness.probe import Probe
@@ -122,7 +121,7 @@ def measure(predictor: Predictor, split: Split, settings: Settings) -> Robustnes
         probe, fooling = subject.probe, subject.fooling
         rng = random_draws(settings, subject.image)
         counts = [_misses(subject, rng, size, settings.trials) for size in settings.sizes]
-        lost = probe.labels[fooling.sighting.lost] if fooling else []
+        lost = probe.labels[fooling.sighting.lost].tolist() if fooling else []
         names = tuple(split.classes[label] for label in lost)
         outcomes.append(Outcome(subject.image, len(probe.labels), fooling, names, np.array(counts)))
     if not outcomes:
@@ -144,10 +143,7 @@ def chosen_images(split: Split, count: int) -> NDArray[np.int64]:
 def search_images(
     predictor: Predictor, split: Split, images: NDArray[np.int64], settings: Settings
 ) -> Iterator[Subject]:
-    with (
-        progress_bar(f"searching {split.name}", len(images)) as advance,
-        explaining_memory("The search needs as much as training on one image does."),
-    ):
+    with progress_bar(f"searching {split.name}", len(images)) as advance:
         for image in images.tolist():
             probe = probe_for(predictor, split, image, settings.threshold)
             if len(probe.labels):

@@ -1,16 +1,21 @@
 """Find a small affine change that makes the detector lose an object."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.random import Generator
+from numpy.typing import NDArray
 
-from detaug.detection.experiments.robustness.manifold import Manifold
+from detaug.detection.experiments.robustness.manifold import NO_CHANGE, Manifold
 from detaug.detection.experiments.robustness.probe import Probe, Sighting
 
-_STEP_LENGTHS = (0.25, 0.5, 1.0)  # shares of the radius being searched
-_HALVINGS = 3
-_TIGHTEN = 0.75  # the next search stays within this share of the best distance so far
+_SLOPES = 3  # directions, of the six, in which an iteration measures the slope
+# In units of the radius being searched. A score ripples with every pixel's move, so its gradient
+# by back-propagation says little about where it falls: slopes are taken over long steps.
+_SLOPE_STEP = 0.7
+_LINE_STEPS = (0.5, 1.2)
+_SMALLEST = 0.01
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,35 +27,55 @@ class Fooling:
 def smallest_fooling(
     probe: Probe, manifold: Manifold, rng: Generator, max_distance: float, iterations: int
 ) -> Fooling | None:
-    """Descend the weakest object's score along the manifold, with a line search at each step.
+    """Descend the weakest object's score among the changes of one size, with a line search.
 
-    Each success is shortened, and the descent goes on within a smaller radius.
+    Each success is shortened for as long as it fools, and the descent goes on just inside it.
     """
     best, radius, here = None, max_distance, probe.unchanged
+
+    def look(directions: NDArray[np.float64]) -> list[Sighting]:
+        return probe.look([manifold.towards(direction, radius) for direction in directions])
+
     for _ in range(iterations):
-        axes = manifold.axes(here.change)
-        slope = axes.T @ probe.gradient(here.change)
-        if not 0 < np.linalg.norm(slope) < np.inf:
-            slope = rng.standard_normal(6)
-        downhill = -axes @ slope / np.linalg.norm(slope)
-        steps = [here.change + length * radius * downhill for length in _STEP_LENGTHS]
-        seen = probe.look([manifold.within(step, radius)[0] for step in steps])
-        here = min(seen, key=lambda sighting: sighting.weakest)
+        heading = _unit(np.linalg.solve(manifold.axes, here.change))
+        across = np.linalg.qr(rng.standard_normal((len(NO_CHANGE), _SLOPES))).Q.T
+        seen = look(heading + _SLOPE_STEP * np.vstack([across, -across]))
+        if (uphill := _uphill(seen, across)).any():
+            seen += look(heading - np.outer(_LINE_STEPS, uphill))
+        here = min([*seen, here] if heading.any() else seen, key=lambda one: one.weakest)
         if here.lost.any():
-            best = _shortened(probe, manifold, here)
-            radius = _TIGHTEN * best.distance
-            (here,) = probe.look([manifold.within(best.sighting.change, radius)[0]])
-    return best
+            fooling = Fooling(here, manifold.distance(here.change))
+            best, here = _shortened(probe, manifold, fooling, (0.5, 0.8))
+            radius = 0.8 * best.distance
+            if best.distance <= _SMALLEST:
+                break
+    return best and _shortened(probe, manifold, best, (0.9, 0.95))[0]
 
 
-def _shortened(probe: Probe, manifold: Manifold, fooled: Sighting) -> Fooling:
-    """Bisect the path from the unchanged image."""
-    whole, safe, unsafe = fooled.change, 0.0, 1.0
-    for _ in range(_HALVINGS):
-        middle = (safe + unsafe) / 2
-        (seen,) = probe.look([whole * middle])
-        if seen.lost.any():
-            fooled, unsafe = seen, middle
-        else:
-            safe = middle
-    return Fooling(fooled, manifold.distance(fooled.change))
+def _uphill(seen: Sequence[Sighting], across: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Where the weakest score rises, from pairs of opposite steps; zero if one has succeeded."""
+    scores = np.array([sighting.weakest for sighting in seen])
+    if not scores.all():
+        return np.zeros(across.shape[1])
+    # Pushing every object out of the frame counts as the worst of the other outcomes.
+    ahead, behind = scores.clip(max=scores[np.isfinite(scores)].max(initial=0)).reshape(2, -1)
+    return _unit((ahead - behind) @ across)
+
+
+def _shortened(
+    probe: Probe, manifold: Manifold, best: Fooling, factors: Sequence[float]
+) -> tuple[Fooling, Sighting]:
+    """Shrink by each factor in turn while the change still fools; also return the last try."""
+    tried = best.sighting
+    for factor in factors:
+        while best.distance > _SMALLEST:
+            change, distance = manifold.within(best.sighting.change, factor * best.distance)
+            (tried,) = probe.look([change])
+            if not tried.lost.any():
+                break
+            best = Fooling(tried, distance)
+    return best, tried
+
+
+def _unit(vector: NDArray[np.float64]) -> NDArray[np.float64]:
+    return vector / (float(np.linalg.norm(vector)) or 1)

@@ -42,17 +42,11 @@ def test_only_objects_found_at_first_are_followed():
     assert probe.boxes.tolist() == [list(BOX)]
 
 
-def test_the_gradient_is_that_of_the_score():
-    # Area grows as exp(2 zoom), and nothing else changes it.
-    gradient = probe_of(short_sighted(), with_white((96, 64), BOX).clip(129)).gradient(np.zeros(6))
-    assert gradient == pytest.approx([0, 0, 0, 2 * 0.625, 0, 0], abs=0.1)
-
-
 def test_the_search_comes_near_the_known_answer_and_beats_chance():
     probe, rng = probe_of(short_sighted()), np.random.default_rng(0)
     manifold = Manifold(probe.image)
     fooling = smallest_fooling(probe, manifold, rng, 3, 8)
-    assert 0.72 < np.linalg.det(matrix(fooling.sighting.change)[:, :2]) < 0.81
+    assert np.linalg.det(matrix(fooling.sighting.change)[:, :2]) == pytest.approx(0.8, abs=0.03)
     assert fooling.distance < 1.15 * manifold.distance(np.array([0, 0, 0, np.log(0.8) / 2, 0, 0]))
     by_chance = probe.look([manifold.random(rng, fooling.distance) for _ in range(100)])
     assert sum(sighting.lost.any() for sighting in by_chance) <= 3
@@ -65,12 +59,15 @@ def test_a_policy_replays_the_pixels_that_the_search_saw():
 
 
 @pytest.mark.parametrize("arch", DETECTORS)
-def test_every_detector_gives_a_gradient(arch):
-    settings = ModelSettings(arch=arch, backbone="test_resnet", pretrained=False, channels=16)
+def test_every_detector_can_be_searched(arch):
+    small = {"channels": 16, "faster_rcnn": {"eval_proposals": 10, "hidden": 16}}
+    settings = ModelSettings(arch=arch, backbone="test_resnet", pretrained=False, **small)
     torch.manual_seed(0)
     model = build_detector(resolve(settings, np.empty((0, 2))), 1, load_backbone=False).eval()
-    image = with_white((96, 64), BOX)
-    own = blob_predictor(model)(image, threshold=0).boxes[:1]
-    probe = probe_of(model, image, own, threshold=0)
-    assert 0 < np.linalg.norm(probe.gradient(np.zeros(6))) < np.inf
-    assert all(parameter.grad is None for parameter in model.parameters())
+    image = np.random.default_rng(0).integers(256, size=(64, 96, 3), dtype=np.uint8)
+    found = blob_predictor(model)(image, threshold=0)
+    probe = probe_of(model, image, found.boxes[:1], threshold=found.scores[0] - 1e-6)
+    fooling = smallest_fooling(probe, Manifold(image), np.random.default_rng(0), 2, 1)
+    again = blob_predictor(model)(probe.changed(fooling.sighting.change), found.scores[0] - 1e-6)
+    assert fooling.sighting.lost.any()
+    assert again.boxes == pytest.approx(fooling.sighting.found.boxes, abs=0.01)
