@@ -24,7 +24,7 @@ def robustness(
         int, typer.Option(min=1, max=10_000, help="Search a fixed sample of this many images.")
     ] = 100,
     max_distance: Annotated[float, typer.Option(help="The largest change to search.")] = 3.0,
-    iterations: Annotated[int, typer.Option(min=1, max=1000, help="Search steps an image.")] = 8,
+    iterations: Annotated[int, typer.Option(min=1, max=1000, help="Search steps an image.")] = 6,
     size: Annotated[
         list[float] | None,
         typer.Option(help="The distance of random changes. Repeatable. [default: 0.5, 1, 2]"),

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
-from numpy.random import Generator
 from numpy.typing import NDArray
 
 from detaug.augment.errors import InputError
@@ -13,7 +13,7 @@ from detaug.detection.data.index import Split
 from detaug.detection.data.samples import Samples
 from detaug.detection.evaluation.scoring import detection_limit, require_objects
 from detaug.detection.experiments.robustness.manifold import Manifold, matrix
-from detaug.detection.experiments.robustness.probe import Probe
+from detaug.detection.experiments.robustness.probe import Probe, Sighting
 from detaug.detection.experiments.robustness.search import Fooling, smallest_fooling
 from detaug.detection.inference import Predictor
 from detaug.detection.reports.progress import progress_bar
@@ -51,6 +51,7 @@ class Subject:
     image: int  # its position in the split
     probe: Probe
     manifold: Manifold
+    random: Sequence[Sequence[Sighting]]  # the trials of each size
     fooling: Fooling | None
 
 
@@ -119,8 +120,7 @@ def measure(predictor: Predictor, split: Split, settings: Settings) -> Robustnes
     searched, outcomes = chosen_images(split, settings.max_images), []
     for subject in search_images(predictor, split, searched, settings):
         probe, fooling = subject.probe, subject.fooling
-        rng = random_draws(settings, subject.image)
-        counts = [_misses(subject, rng, size, settings.trials) for size in settings.sizes]
+        counts = [_misses(trials) for trials in subject.random]
         lost = probe.labels[fooling.sighting.lost].tolist() if fooling else []
         names = tuple(split.classes[label] for label in lost)
         outcomes.append(Outcome(subject.image, len(probe.labels), fooling, names, np.array(counts)))
@@ -147,11 +147,7 @@ def search_images(
         for image in images.tolist():
             probe = probe_for(predictor, split, image, settings.threshold)
             if len(probe.labels):
-                manifold, rng = Manifold(probe.image), np.random.default_rng([settings.seed, image])
-                limits = settings.max_distance, settings.iterations
-                yield Subject(
-                    image, probe, manifold, smallest_fooling(probe, manifold, rng, *limits)
-                )
+                yield _search(image, probe, settings)
             advance(1)
 
 
@@ -161,12 +157,19 @@ def probe_for(predictor: Predictor, split: Split, image: int, threshold: float) 
     return Probe(predictor, sample, threshold, limit)
 
 
-def random_draws(settings: Settings, image: int) -> Generator:
-    """Apart from the search's draws, so that every detector meets the same random changes."""
-    return np.random.default_rng([settings.seed, image, 1])
+def _search(image: int, probe: Probe, settings: Settings) -> Subject:
+    manifold, rng = Manifold(probe.image), np.random.default_rng([settings.seed, image])
+    # These are drawn first, so that every detector meets the same random changes.
+    random = [
+        probe.look([manifold.random(rng, size) for _ in range(settings.trials)])
+        for size in settings.sizes
+    ]
+    limits, known = (settings.max_distance, settings.iterations), list(chain(*random))
+    return Subject(
+        image, probe, manifold, random, smallest_fooling(probe, manifold, rng, *limits, known)
+    )
 
 
-def _misses(subject: Subject, rng: Generator, size: float, trials: int) -> tuple[int, int]:
-    seen = subject.probe.look([subject.manifold.random(rng, size) for _ in range(trials)])
-    scores = np.concatenate([sighting.scores for sighting in seen])
+def _misses(sightings: Sequence[Sighting]) -> tuple[int, int]:
+    scores = np.concatenate([sighting.scores for sighting in sightings])
     return int((scores == 0).sum()), int(np.isfinite(scores).sum())

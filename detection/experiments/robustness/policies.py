@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import yaml
 
 from detaug.augment.errors import InputError
@@ -11,7 +12,6 @@ from detaug.detection.experiments.robustness.manifold import matrix
 from detaug.detection.experiments.robustness.measure import (
     Settings,
     chosen_images,
-    random_draws,
     search_images,
 )
 from detaug.detection.files import write_atomic
@@ -29,9 +29,9 @@ def write_policies(
     """Search `training`, which must share no image with a split that will be scored."""
     images = chosen_images(training, settings.max_images)
     found, random, distances = [], [], []
+    rng = np.random.default_rng([settings.seed, len(training)])  # no image's own stream
     for subject in search_images(predictor, training, images, settings):
         if fooling := subject.fooling:
-            rng = random_draws(settings, subject.image)
             found.append(fooling.sighting.change)
             random.append(subject.manifold.random(rng, fooling.distance))
             distances.append(fooling.distance)

@@ -15,7 +15,8 @@ _SLOPES = 3  # directions, of the six, in which an iteration measures the slope
 # by back-propagation says little about where it falls: slopes are taken over long steps.
 _SLOPE_STEP = 0.7
 _LINE_STEPS = (0.5, 1.2)
-_SMALLEST = 0.01
+_COARSE, _FINE = (0.5, 0.8), (0.9, 0.95)  # factors that shorten a success
+_SMALLEST = 0.005
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,18 +26,31 @@ class Fooling:
 
 
 def smallest_fooling(
-    probe: Probe, manifold: Manifold, rng: Generator, max_distance: float, iterations: int
+    probe: Probe,
+    manifold: Manifold,
+    rng: Generator,
+    max_distance: float,
+    iterations: int,
+    known: Sequence[Sighting] = (),
 ) -> Fooling | None:
     """Descend the weakest object's score among the changes of one size, with a line search.
 
     Each success is shortened for as long as it fools, and the descent goes on just inside it.
+    The smallest success among the changes already `known` is where it starts.
     """
     best, radius, here = None, max_distance, probe.unchanged
+    lucky = [Fooling(one, manifold.distance(one.change)) for one in known if one.lost.any()]
+    if start := min(lucky, key=lambda fooling: fooling.distance, default=None):
+        start, inside = _shortened(probe, manifold, start, _COARSE)
+        if start.distance <= max_distance:
+            best, radius, here = start, _COARSE[-1] * start.distance, inside
 
     def look(directions: NDArray[np.float64]) -> list[Sighting]:
         return probe.look([manifold.towards(direction, radius) for direction in directions])
 
     for _ in range(iterations):
+        if radius <= _SMALLEST:
+            break
         heading = _unit(np.linalg.solve(manifold.axes, here.change))
         across = np.linalg.qr(rng.standard_normal((len(NO_CHANGE), _SLOPES))).Q.T
         seen = look(heading + _SLOPE_STEP * np.vstack([across, -across]))
@@ -45,11 +59,9 @@ def smallest_fooling(
         here = min([*seen, here] if heading.any() else seen, key=lambda one: one.weakest)
         if here.lost.any():
             fooling = Fooling(here, manifold.distance(here.change))
-            best, here = _shortened(probe, manifold, fooling, (0.5, 0.8))
-            radius = 0.8 * best.distance
-            if best.distance <= _SMALLEST:
-                break
-    return best and _shortened(probe, manifold, best, (0.9, 0.95))[0]
+            best, here = _shortened(probe, manifold, fooling, _COARSE)
+            radius = _COARSE[-1] * best.distance
+    return best and _shortened(probe, manifold, best, _FINE)[0]
 
 
 def _uphill(seen: Sequence[Sighting], across: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -52,6 +52,14 @@ def test_the_search_comes_near_the_known_answer_and_beats_chance():
     assert sum(sighting.lost.any() for sighting in by_chance) <= 3
 
 
+def test_the_result_is_never_larger_than_a_known_success():
+    probe, rng = probe_of(short_sighted()), np.random.default_rng(0)
+    manifold, known = Manifold(probe.image), probe.look([np.array([0, 0, 0, -0.3, 0, 0])])
+    fooling = smallest_fooling(probe, manifold, rng, 3, 0, known)
+    assert fooling.sighting.change[3] == pytest.approx(np.log(0.8) / 2, abs=0.02)
+    assert smallest_fooling(probe, manifold, rng, 0.05, 1, known) is None
+
+
 def test_a_policy_replays_the_pixels_that_the_search_saw():
     probe, change = probe_of(Blobs()), np.array([0.2, 0.1, -0.05, 0.1, -0.2, 0.15])
     policy = load({"steps": [{"op": "affine_choice", "matrices": [matrix(change).tolist()]}]})
