@@ -13,7 +13,7 @@ import onnxruntime
 from numpy.typing import NDArray
 
 from detaug.augment.errors import InputError
-from detaug.detection.data.batches import fitted
+from detaug.detection.data.batches import canvas_for, fitted
 from detaug.detection.data.images import read_image
 from detaug.detection.data.synthetic import make_shapes
 from detaug.detection.evaluation.detections import Detections
@@ -23,6 +23,7 @@ from detaug.detection.inference import USUAL_LIMIT, Predictor, joined, just_belo
 log = logging.getLogger(__name__)
 
 _SHAPES = ((1, 1), (4, 3), (2, 5))  # a model that fits only the shape it was traced with must fail
+_PADDING_PX = 5
 _ENOUGH_DETECTIONS = 20
 _BOX_TOLERANCE_PX = 0.1
 _SCORE_TOLERANCE = 2e-3  # as a share of the score
@@ -49,17 +50,19 @@ def trial_images(predictor: Predictor) -> tuple[list[NDArray[np.uint8]], int]:
         split = predictor.validation_split()
         limit = detection_limit(split)
         busiest = np.argsort(-np.diff(split.offsets), kind="stable")[: len(_SHAPES)]
-        images = [read_image(split.path(index), size) for index in np.resize(busiest, len(_SHAPES))]
+        images = [read_image(split.path(int(i)), size) for i in np.resize(busiest, len(_SHAPES))]
     except (InputError, OSError):
         log.info("The validation images are not here, so the check uses generated ones.")
         with TemporaryDirectory() as folder:
             paths = make_shapes(Path(folder), len(_SHAPES), 0, size).rglob("*.jpg")
             images = [read_image(path) for path in sorted(paths)]
-    shapes = fitted(_SHAPES, size).tolist()
+    # Wide padding is flat, and its many equal scores may be taken in any order.
+    shapes = fitted(_SHAPES, size)
+    shapes = np.maximum(shapes, canvas_for(shapes, size) - _PADDING_PX).clip(max=size)
     # Doubled pixels make the model scale them, to a result that no rounding can move.
     return [
         np.asarray(cv2.resize(image, shape), np.uint8).repeat(2, 0).repeat(2, 1)
-        for image, shape in zip(images, shapes, strict=True)
+        for image, shape in zip(images, shapes.tolist(), strict=True)
     ], limit
 
 
