@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 FOLDERS := augment cli configs detection
+BENCHMARKS := training prediction scoring loading augmentation commands
 
-.PHONY: install demo test lint types gpu-check
+.PHONY: install demo test lint types gpu-check bench gpu-bench docs
 
 install: .venv/installed
 
@@ -31,3 +32,12 @@ gpu-check: install
 	$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'No CUDA device found.')"
 	$(BIN)/pytest -m gpu
 	$(BIN)/detaug train demo
+
+bench: install
+	$(foreach name,$(BENCHMARKS),$(BIN)/python -m benchmarks.$(name) &&) true
+
+gpu-bench: install
+	$(BIN)/python -m benchmarks.training --case retinanet --case faster_rcnn
+
+docs: install
+	$(foreach script,$(wildcard docs/make_*.py),$(BIN)/python $(script) &&) true

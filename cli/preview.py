@@ -36,7 +36,7 @@ def preview(
     from detaug.augment.sweep import sweep as vary
     from detaug.detection.data.load import read_dataset
     from detaug.detection.data.splits import choose_splits
-    from detaug.detection.experiments.audit import audit
+    from detaug.detection.experiments.audit import as_trained_on, audit
     from detaug.detection.reports import preview as report
 
     if data is None:
@@ -51,6 +51,7 @@ def preview(
     dataset = read_dataset(data, images)
     chosen = dataset.split(split) if split else choose_splits(dataset)[0]
     report.check_output(out, dataset.splits.values())
+    chosen = as_trained_on(chosen, max(audit_draws, 10 * rows), seed)
 
     grid = report.preview_grid(chosen, columns, rows, seed, square=square)
     audited = audit(pipeline, chosen, audit_draws, seed, square=square) if audit_draws else None

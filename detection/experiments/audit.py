@@ -18,6 +18,7 @@ from detaug.augment.visibility import Visibility
 from detaug.detection.data.batches import canvas_for, fitted
 from detaug.detection.data.index import Split
 from detaug.detection.data.samples import Samples, needed_long_side
+from detaug.detection.data.verify import readable
 from detaug.detection.reports.progress import progress_bar
 
 FATES = ("dropped", "cut", "hidden")
@@ -88,6 +89,12 @@ class Audit:
             for name, size, tally in self.rows()
         ]
         return {"images": self.images, "draws": self.draws, "rows": rows}
+
+
+def as_trained_on(split: Split, count: int, seed: int) -> Split:
+    """Up to `count` of the images, with boxes fitted to the files' true sizes as training does."""
+    drawn = np.random.default_rng(seed).permutation(len(split))[:count]
+    return readable(split.subset(np.sort(drawn)), skip=True)
 
 
 def training_draw(

@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 
@@ -119,3 +120,11 @@ def test_boxes_are_drawn_on_a_copy_in_their_labels_colour():
     drawn = draw_boxes(image, [[10, 30, 60, 80], [70, 70, 70, 70]], ["a", "é\n점"], [1, -1], [1, 0])
     assert tuple(drawn[79, 10]) == tuple(drawn[50, 59]) == label_colour(1) != label_colour(0)
     assert not image.any() and not drawn[50, 30].any()
+
+
+def test_boxes_follow_images_that_were_resized_after_labelling(detaug, shapes, tmp_path):
+    resized = shutil.copytree(shapes, tmp_path / "resized")
+    for path in resized.rglob("*.jpg"):
+        Image.open(path).resize((24, 24)).save(path)
+    result = detaug("preview", "--data", resized, "--out", tmp_path / "p.png", "--json")
+    assert {row["size"] for row in json.loads(result.out)["audit"]["rows"]} == {"small", None}
