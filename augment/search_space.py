@@ -7,11 +7,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from detaug.augment.policies import BASELINE_SCALE, Document, policy_document
-from detaug.augment.registry import operations
+from detaug.augment.registry import Op, operations
 
 Point = Mapping[str, Any]
 Decisions = dict[str, tuple[Any, ...]]  # each decision's choices
 
+PLUGIN_PREFIX = "op:"  # so that a user's op may share a family's name
 SUB_POLICIES, STEPS = 5, 2
 _GEOMETRIC = ("rotate", "shear_x", "shear_y", "translate_x", "translate_y")
 _COLOUR = ("equalize", "solarize", "solarize_add", "contrast", "color", "brightness", "sharpness")
@@ -66,18 +67,29 @@ def families() -> dict[str, Document]:
     return _plugin_steps() | built_in
 
 
-def _plugin_steps() -> dict[str, Document]:
-    """Each user's operation that needs no argument but a magnitude."""
-    steps = {}
-    for name, op in operations().items():
-        fields = op.parameters.model_fields if op.family == "plugin" else None
-        if fields is not None and not any(
+def unsearchable_plugins() -> list[str]:
+    """Users' operations with a parameter that has no default and that no magnitude sets."""
+    return [
+        name
+        for name, op in _plugins().items()
+        if any(
             field.is_required() and key not in (op.strength, "probability")
-            for key, field in fields.items()
-        ):
-            step: Document = {"op": name, "probability": min(op.probability, 0.5)}
-            steps[f"op:{name}"] = step | ({"magnitude": (2, 8)} if op.strength else {})
-    return steps
+            for key, field in op.parameters.model_fields.items()
+        )
+    ]
+
+
+def _plugins() -> dict[str, Op]:
+    return {name: op for name, op in sorted(operations().items()) if op.family == "plugin"}
+
+
+def _plugin_steps() -> dict[str, Document]:
+    return {
+        PLUGIN_PREFIX + name: {"op": name, "probability": min(op.probability, 0.5)}
+        | ({"magnitude": (2, 8)} if op.strength else {})
+        for name, op in _plugins().items()
+        if name not in unsearchable_plugins()
+    }
 
 
 #: Flips and quarter turns show every view equally often only at one half, so strength spares them.
@@ -92,14 +104,32 @@ def switches() -> list[str]:
     return [*families(), "scale", "no_flip", "ellipse_boxes", "off_late"]
 
 
-def policy_at(point: Point, name: str = "searched") -> Document:
-    """Build the validated policy document for some decisions."""
-    strength = point.get("strength", 1.0)
-    table = [
+def decisions() -> Decisions:
+    """The whole space: the paper's table, the switches and the overall strength."""
+    return TABLE | dict.fromkeys(switches(), (False, True)) | {"strength": STRENGTHS}
+
+
+def table_at(point: Point) -> list[list[Document]]:
+    """A point's sub-policies: five of two steps, or none."""
+    return [
         [{kind: point[f"{place}.{kind}"] for kind in _STEP} for place in row]
         for row in _PLACES
         if f"{row[0]}.op" in point
     ]
+
+
+def summary(point: Point) -> str:
+    """A point in a few words."""
+    ops = (step["op"] for steps in table_at(point) for step in steps if step["probability"])
+    words = [*dict.fromkeys(ops), *(name for name in switches() if point.get(name))]
+    if (strength := point.get("strength", 1)) != 1:
+        words.append(f"strength {strength:g}")
+    return ", ".join(words) or "baseline"
+
+
+def policy_at(point: Point, name: str = "searched") -> Document:
+    """Build the validated policy document for some decisions."""
+    strength = point.get("strength", 1.0)
     steps = [
         step | {"probability": round(step["probability"] * strength, 3)}
         if family not in SYMMETRIES
@@ -111,7 +141,7 @@ def policy_at(point: Point, name: str = "searched") -> Document:
     return policy_document(
         {
             "name": name,
-            "sub_policies": table,
+            "sub_policies": table_at(point),
             "steps": steps,
             "flip": 0.0 if point.get("no_flip") else 0.5,
             "scale": (round(BASELINE_SCALE[0] - wider, 3), round(BASELINE_SCALE[1] + wider, 3)),

@@ -17,6 +17,7 @@ from detaug.cli import (
     predict,
     preview,
     robustness,
+    search,
     train,
     transfer,
 )
@@ -33,6 +34,7 @@ app.command("train")(train.train)
 app.command("eval")(eval.evaluate)
 app.command("compare")(compare.compare)
 app.command("transfer")(transfer.transfer)
+app.command("search")(search.search)
 app.command("predict")(predict.predict)
 app.command("robustness")(robustness.robustness)
 app.command("export")(export.export)

@@ -1,0 +1,1 @@
+"""Learn an augmentation policy from the training split alone."""

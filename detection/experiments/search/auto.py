@@ -1,0 +1,99 @@
+"""The default method: a factorial experiment over families of operations.
+
+Each trial switches on several families at once. The finalist is what a regression over all the
+trials expects to be best, which need not be a trial that was run.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from detaug.augment.search_space import STRENGTHS, Point, switches
+from detaug.detection.evaluation.statistics import Gain
+from detaug.detection.experiments.search.effects import Array, Effects, Settings, priors
+from detaug.detection.experiments.search.method import History, most_helpful_first, rewards
+
+_CANDIDATES, _WORLDS, _MOST_SWITCHES = 512, 64, 6
+
+
+class Auto:
+    def __init__(self, seed: int, trials: int) -> None:
+        self.seed, self.switches = seed, switches()
+        self.design: list[Point] = [{}]
+
+    def propose(self, number: int, history: History) -> Point:
+        """No trial waits for another's reward: in simulation, adapting to them gained nothing."""
+        while len(self.design) <= number:
+            self.design.append(self._most_telling())
+        return self.design[number]
+
+    def finalists(self, history: History, count: int) -> list[Point]:
+        """The expected best, then each time the one that adds most to the best of those chosen."""
+        effects = self.effects(history)
+        worlds = effects.draws(_WORLDS, np.random.default_rng(self.seed))
+        worlds += effects.mean - worlds.mean(0)
+        leaders = self._best(np.vstack([effects.mean, worlds]))
+        points = [leaders.point(row) for row in range(len(leaders.on))]
+        points += [
+            {name: True} for name in self.switches if name not in ("ellipse_boxes", "off_late")
+        ]
+        points = [point for point in points if point]
+        gains = Settings.of(self.switches, points).features(trial=False) @ worlds.T
+        chosen: list[Point] = []
+        best = np.full(_WORLDS, -np.inf)
+        for _ in range(count):
+            ranked = np.argsort(-np.maximum(gains, best).mean(1), kind="stable")
+            row = next(row for row in ranked if points[row] not in chosen)
+            chosen.append(points[row])
+            best = np.maximum(best, gains[row])
+        return chosen
+
+    def importance(self, history: History) -> dict[str, Gain]:
+        """Each switch's effect in a trial, averaged over the trials' other switches."""
+        effects, gains = self.effects(history), {}
+        tried = Settings.of(self.switches, [trial.point for trial in history.values()])
+        for name, column in zip(self.switches, np.eye(len(self.switches), dtype=bool), strict=True):
+            on, off = (replace(tried, on=np.where(column, v, tried.on)) for v in (True, False))
+            change = effects.unit * (on.features(trial=True) - off.features(trial=True)).mean(0)
+            mean = float(change @ effects.mean)
+            margin = 1.96 * float(change @ effects.covariance @ change) ** 0.5
+            gains[name] = Gain(mean, (mean - margin, mean + margin))
+        return most_helpful_first(gains)
+
+    def effects(self, history: History) -> Effects:
+        known = rewards(history)
+        tried = Settings.of(self.switches, [history[number].point for number in known])
+        return Effects.fit(tried, list(known.values()))
+
+    def _most_telling(self) -> Point:
+        """The trial that most reduces the doubt about all policies' gains (I-optimality)."""
+        rng = np.random.default_rng([self.seed, len(self.design)])
+        shape = (_CANDIDATES, len(self.switches))
+        order = rng.random(shape).argsort(1)
+        # More families at once would tell more, but only while their effects add up.
+        on = order < rng.integers(1, _MOST_SWITCHES, (_CANDIDATES, 1), endpoint=True)
+        strength = STRENGTHS[1 + len(self.design) % 2]  # the weakest would hardly show in a trial
+        candidates = Settings(self.switches, on, np.full(_CANDIDATES, strength))
+        prior = Effects(*priors(self.switches))
+        x, gains = candidates.features(trial=True), candidates.features(trial=False)
+        lever = prior.expecting(Settings.of(self.switches, self.design)) @ x.T
+        learned = (np.cov(gains.T) @ lever * lever).sum(0)
+        return candidates.point(int((learned / ((x.T * lever).sum(0) + prior.noise**2)).argmax()))
+
+    def _best(self, worlds: Array) -> Settings:
+        """Climb from `baseline`, one switch at a time, at each strength in each world."""
+        count, width = len(worlds) * len(STRENGTHS), len(self.switches)
+        strength = np.tile(STRENGTHS, len(worlds))
+        coefficients = np.repeat(worlds, len(STRENGTHS), 0)
+        on = np.zeros((count, width), bool)
+        moves = np.eye(width + 1, width, -1, bool)  # the first is to stay
+        while True:
+            options = on[:, None] ^ moves
+            nearby = Settings(self.switches, options.reshape(-1, width), strength.repeat(width + 1))
+            x = nearby.features(trial=False).reshape(count, width + 1, -1)
+            gains = np.einsum("nmf,nf->nm", x, coefficients)
+            if not (move := gains.argmax(1)).any():
+                break
+            on ^= moves[move]
+        rows = gains[:, 0].reshape(len(worlds), -1).argmax(1) + np.arange(0, count, len(STRENGTHS))
+        return Settings(self.switches, on[rows], strength[rows])

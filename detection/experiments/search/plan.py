@@ -1,0 +1,77 @@
+"""Divide a budget, counted in full trainings, among a search's trainings."""
+
+from dataclasses import dataclass
+
+from detaug.augment.errors import InputError
+
+MAX_BUDGET = 10_000
+FULL_LENGTH_BUDGET = 5  # below this, every training is shortened in proportion
+TRIAL_SHARE = 0.25  # of the schedule
+_FEWEST_TRIALS = 2
+_MOST_SEEDS = 6
+_BUDGET_FOR_A_SEED, _BUDGET_FOR_A_FINALIST, _MOST_FINALISTS = 5, 25, 3
+_FORWARD_SHARE = 1 / 3  # of the work of a training step
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """Slot 0 trains the shared start; then come the trials, then confirmation seed by seed."""
+
+    budget: float
+    full_steps: int  # of the recipe, which is the unit of cost
+    steps: int  # of the shared start and of each confirming run
+    trial_steps: int
+    trials: int  # the first is `baseline`
+    finalists: int
+    seeds: int
+    scoring_steps: float  # one pass over the held-out images, in training steps
+    validations: int  # in a confirming run
+
+    @property
+    def trial_slots(self) -> range:
+        return range(1, 1 + self.trials)
+
+    @property
+    def confirming_slots(self) -> range:
+        return range(1 + self.trials, 1 + self.trials + self.seeds * (1 + self.finalists))
+
+    @property
+    def slots(self) -> range:
+        return range(self.confirming_slots.stop)
+
+    def confirming(self, slot: int) -> tuple[int, int]:
+        """A slot's round, each with its own seed, and its arm; arm 0 is `baseline`."""
+        return divmod(slot - self.confirming_slots.start, 1 + self.finalists)
+
+    def cost(self, slot: int) -> float:
+        if slot in self.trial_slots:  # scored twice: for its mAP and for its loss
+            return (self.trial_steps + 2 * self.scoring_steps) / self.full_steps
+        return (
+            self.steps + self.scoring_steps * (self.validations if slot else 1)
+        ) / self.full_steps
+
+    @property
+    def total(self) -> float:
+        return sum(map(self.cost, self.slots))
+
+
+def plan_search(budget: float, full_steps: int, held_out_batches: float, validations: int) -> Plan:
+    """Give about two fifths of a small budget to confirmation, and the rest to exploring."""
+    if not 1 <= budget <= MAX_BUDGET:
+        raise InputError(f"--budget is {budget:g}; give 1 to {MAX_BUDGET:,} full trainings.")
+    steps = max(1, int(full_steps * min(1, budget / FULL_LENGTH_BUDGET)))
+    trial_steps = max(1, int(steps * TRIAL_SHARE))
+    scoring = held_out_batches * _FORWARD_SHARE
+    finalists = min(_MOST_FINALISTS, 1 + int(budget // _BUDGET_FOR_A_FINALIST))
+    seeds = max(1, min(_MOST_SEEDS, int(budget // _BUDGET_FOR_A_SEED)))
+    confirming = seeds * (1 + finalists) * (steps + validations * scoring)
+    left = budget * full_steps - confirming - (steps + scoring)
+    trials = int(left // (trial_steps + 2 * scoring))
+    if trials < _FEWEST_TRIALS + finalists - 1:
+        raise InputError(
+            f"--budget {budget:g} with trainings of {full_steps:,} steps leaves none for trials. "
+            "Raise --budget, or train.max_steps."
+        )
+    return Plan(
+        budget, full_steps, steps, trial_steps, trials, finalists, seeds, scoring, validations
+    )

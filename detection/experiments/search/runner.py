@@ -1,0 +1,159 @@
+"""The one trial runner, which every method uses."""
+
+import logging
+import math
+import shutil
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from detaug.augment import load
+from detaug.augment.search_space import Point, policy_at
+from detaug.detection.checkpoints import Checkpoint
+from detaug.detection.config import Config
+from detaug.detection.data.batches import canvas_for, same_canvas
+from detaug.detection.data.loader import pack
+from detaug.detection.evaluation.scoring import score
+from detaug.detection.experiments.compare import run_name
+from detaug.detection.experiments.search.folds import Folds
+from detaug.detection.experiments.search.plan import Plan
+from detaug.detection.experiments.search.store import Store
+from detaug.detection.files import write_atomic
+from detaug.detection.inference import Predictor, joined
+from detaug.detection.training.data import TrainingData
+from detaug.detection.training.learner import Learner
+from detaug.detection.training.ranks import Ranks
+from detaug.detection.training.run import check_devices, train, training_steps
+from detaug.detection.training.starting import starting_model
+
+log = logging.getLogger(__name__)
+
+Result = dict[str, Any]
+
+DIVERGED_REWARD = -10.0
+# A user's next `compare` starts at the recipe's seed, and so meets none of the search's.
+_FIRST_SEED = 1000
+_TIMED_STEPS = 4
+
+
+@dataclass(frozen=True)
+class Runner:
+    config: Config
+    folds: Folds
+    plan: Plan
+    folder: Path
+
+    def start(self, store: Store) -> Result:
+        """Train `baseline` to the end. Every trial goes on from these weights."""
+        config = self._config({}, self.plan.steps, self.seed(0), validations=1)
+        metrics, folder = self._train(config, 0, part=0)
+        replace(Checkpoint.load(folder), training=None).save(folder / "start.pt")
+        key = store.share((folder / "start.pt").read_bytes())
+        return {"reward": 0.0, "map": metrics["map"], "weights": key}
+
+    def trial(self, slot: int, point: Point, store: Store, weights: str) -> Result:
+        """Train a little further with a policy, on the seed of every other trial.
+
+        The start has already fitted the training images, so a policy is judged by whether it
+        helps the detector to generalise, not by how much it slows the first steps.
+        """
+        start = self.folder / f"start-{weights[:12]}.pt"
+        if not start.exists():  # under a name of our own first: others here may be fetching too
+            write_atomic(ours := store.worker.with_suffix(".pt"), store.fetch(weights))
+            ours.replace(start)
+        config = self._config(point, self.plan.trial_steps, self.seed(1), validations=1)
+        # The resolved architecture keeps a model that was trained from scratch unfrozen.
+        changes = {"start_from": start.resolve(), "model": Checkpoint.load(start).architecture}
+        try:
+            metrics, folder = self._train(config.model_copy(update=changes), slot, part=0)
+        except FloatingPointError as error:
+            _excuse(point, error)
+            return {"reward": DIVERGED_REWARD, "map": 0.0, "loss": None}
+        loss = held_out_loss(Predictor.load(folder), self.folds.data(0))
+        if not 0 < loss < math.inf:
+            return {"reward": DIVERGED_REWARD, "map": metrics["map"], "loss": None}
+        return {"reward": -math.log(loss), "map": metrics["map"], "loss": loss}
+
+    def confirm(self, slot: int, point: Point) -> Result:
+        """Train from the beginning on a fresh seed, and score on images that gave no reward."""
+        round_, _ = self.plan.confirming(slot)
+        part = self.folds.confirming(round_)
+        config = self._config(point, self.plan.steps, self.seed(2 + round_), self.plan.validations)
+        try:
+            metrics, _ = self._train(config, slot, part)
+        except FloatingPointError as error:
+            _excuse(point, error)
+            nothing = score(self.folds.parts[part], joined([]), config.eval.metric)
+            metrics = nothing.to_json() | {"history": []}
+        return metrics | {"reward": metrics["map"], "seed": config.seed}
+
+    def seed(self, number: int) -> int:
+        return (self.config.seed + _FIRST_SEED + number) % 2**32
+
+    def scratch(self, slot: int) -> Path:
+        return self.folder / f"training-{slot + 1}"
+
+    def discard(self, slot: int) -> None:
+        shutil.rmtree(self.scratch(slot), ignore_errors=True)
+
+    def seconds_per_step(self) -> float:
+        """Time a few real steps, which also shows a bad model setting before anything is stored."""
+        config, data, ranks = self._config({}, self.plan.steps, 0, 1), self.folds.data(0), Ranks()
+        config = config.updated({"train.compile": False})
+        compute = check_devices(config, ranks)
+        steps = training_steps(config, data, compute, ranks)
+        learner = Learner(
+            starting_model(config, data)[1], config.train, steps.total, compute, ranks
+        )
+        batch = next(steps.batches(0, 0, compute.device))
+        times = []
+        for _ in range(_TIMED_STEPS):
+            learner.learn(batch).values.tolist()  # reading the losses waits for the device
+            times.append(time.perf_counter())
+        return float(np.median(np.diff(times)))
+
+    def _config(self, point: Point, steps: int, seed: int, validations: int) -> Config:
+        policy = policy_at(point, "candidate" if point else "baseline")
+        changes = {"train.max_steps": steps, "eval.times": validations}
+        return self.config.updated({"augment": policy, "seed": seed} | changes)
+
+    def _train(self, config: Config, slot: int, part: int) -> tuple[Result, Path]:
+        """A training that was killed goes on from its own last checkpoint."""
+        data = self.folds.data(part)
+        folder = self.scratch(slot) / run_name(config, data)
+        chatter = logging.getLogger("detaug.detection.training")
+        level = chatter.level
+        chatter.setLevel(logging.WARNING)
+        try:
+            return train(config, folder, data=data, resume=True), folder
+        finally:
+            chatter.setLevel(level)
+
+
+@torch.no_grad()
+def held_out_loss(predictor: Predictor, data: TrainingData) -> float:
+    """The training loss on unaugmented held-out images: far smoother than their mAP."""
+    size, compute = predictor.config.data.image_size, predictor.compute
+    samples, pipeline = data.samples(size, training=False), load("none", size=size)
+    canvases, total = canvas_for(data.val.sizes, size), 0.0
+    for batch in same_canvas(canvases, predictor.config.eval.batch_size):
+        width, height = canvases[batch[0]].tolist()
+        framed = [
+            pipeline.run(samples[image], np.random.default_rng(0), canvas=(width, height))
+            for image in batch
+        ]
+        with compute.autocast():
+            losses = predictor.model(pack(framed, batch.tolist()).unpack(compute.device))
+        total += len(batch) * float(sum(losses.values()))
+    return total / len(samples)
+
+
+def _excuse(point: Point, error: FloatingPointError) -> None:
+    """A policy that wrecks training has lost; `baseline` doing so is a fault of the recipe."""
+    if not point:
+        raise error
+    log.warning("This policy made training diverge, and is scored as the worst.")

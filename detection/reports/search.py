@@ -1,0 +1,153 @@
+"""A search in words and tables, as `policy.yaml`, and as one page to send to a colleague."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from detaug.augment import policy_yaml
+from detaug.augment.describe import policy_notes, policy_rows
+from detaug.augment.search_space import summary
+from detaug.detection.data.findings import counted
+from detaug.detection.evaluation.scores import PROTOCOLS
+from detaug.detection.evaluation.statistics import BETTER
+from detaug.detection.experiments.comparison import data_name
+from detaug.detection.experiments.search.outcome import Outcome
+from detaug.detection.experiments.search.run import POLICY, REPORT, writing
+from detaug.detection.files import write_atomic
+from detaug.detection.reports import comparison as words
+from detaug.detection.reports.comparison_page import _by_iou, _learning_curves, _samples
+from detaug.detection.reports.html import render
+from detaug.detection.reports.plots import Line, gain_plot, line_plot
+from detaug.detection.reports.scores import points
+from detaug.detection.reports.tables import Table
+
+log = logging.getLogger(__name__)
+
+_LISTED_TRIALS = 100
+
+
+def write_search(folder: Path, outcome: Outcome) -> None:
+    """A `policy.yaml` that is already there stays, since its owner may have edited it."""
+    with writing(folder):
+        policy, text = folder / POLICY, policy_yaml(outcome.policy)
+        if not policy.exists():
+            write_atomic(policy, text)
+        elif policy.read_bytes() != text.encode():
+            log.warning(f"{policy} differs from the search's result. Delete it to have that back.")
+        write_atomic(folder / REPORT, search_page(outcome))
+    log.info(f"The policy is in {policy}, and the report in {folder / REPORT}.")
+
+
+def verdicts(outcome: Outcome) -> list[str]:
+    point, gain = outcome.leader
+    seeds = counted(outcome.plan.seeds, "fresh seed")
+    figures = f"{points(gain.mean, '+')} mAP on {seeds}"
+    if gain.interval:
+        figures += f" (95% interval {' to '.join(points(end, '+') for end in gain.interval)})"
+    if not outcome.found:
+        sentences = [
+            f"No finalist beat baseline, so {POLICY} is baseline.",
+            f"The best ({summary(point)}) scored {figures}.",
+        ]
+    else:
+        clear = gain.verdict == BETTER
+        claim = "is better than baseline" if clear else "is ahead of baseline, but not clearly"
+        sentences = [
+            f"The searched policy {claim}: {figures}.",
+            f"It is baseline with {summary(point)}.",
+            "Measure it on the validation split, which the search never saw, with "
+            f"`detaug compare` and `--augment baseline --augment {POLICY}`.",
+        ]
+    if max(np.mean(row.maps) for row in outcome.confirmation.rows) < words._UNTRAINED_MAP:
+        sentences.append("These runs learned almost nothing. Train longer before searching.")
+    return sentences
+
+
+def confirmation_table(outcome: Outcome) -> Table:
+    plan, split = outcome.plan, outcome.folds.split
+    title = (
+        f"Confirmation: {PROTOCOLS[outcome.config.eval.metric]}, {plan.steps:,} steps, "
+        f"{counted(plan.seeds, 'fresh seed')}"
+    )
+    note = (
+        f"Out of 100. Each seed is scored on about {len(outcome.folds.parts[1]):,} images of "
+        f"{split.name} that it did not train on and that gave no trial its reward. An interval "
+        "covers the luck of seeds and of those images, not other data or longer training. A "
+        "policy is kept if its mean gain is above zero, so a kept gain tends to flatter."
+    )
+    return replace(words.summary_table(outcome.confirmation), title=title, note=note)
+
+
+def search_page(outcome: Outcome) -> str:
+    comparison, plan, config = outcome.confirmation, outcome.plan, outcome.config
+    gains = {row.arm.name: gain for row, gain in comparison.gains() if gain}
+    provenance = outcome.policy["provenance"]
+    return render(
+        "search.html",
+        title=f"Which augmentation for {data_name(config)}?",
+        verdicts=verdicts(outcome),
+        summary=confirmation_table(outcome),
+        gains=gain_plot(gains, "gain in mAP"),
+        policy=Table(
+            POLICY,
+            ["when", "operation", "chance", "amount"],
+            policy_rows(outcome.policy),
+            " ".join(policy_notes(outcome.policy)),
+            text_columns=4,
+        ),
+        policy_text=policy_yaml(outcome.policy),
+        method=outcome.method,
+        plan=plan,
+        held_out=len(outcome.folds.parts[0]),
+        importance=outcome.importance and gain_plot(outcome.importance, "held-out loss removed, %"),
+        progress=_progress(outcome),
+        trials=_trials_table(outcome),
+        breakdowns=[
+            table
+            for breakdown in ("per_class", "by_size")
+            for table in words.breakdown_tables(comparison, breakdown)
+        ],
+        iou_plot=_by_iou(comparison),
+        map_curves=_learning_curves(comparison, "map", "held-out mAP", 100),
+        loss_curves=_learning_curves(comparison, "loss", "training loss", 1),
+        samples={row.arm.name: _samples(row) for row in comparison.rows},
+        facts=Table(
+            "",
+            ["setting", "value"],
+            [
+                [key.replace("_", " "), str(value)]
+                for key, value in provenance.items()
+                if not isinstance(value, dict | list)
+            ],
+            text_columns=2,
+        ),
+    )
+
+
+def _progress(outcome: Outcome) -> str:
+    losses = np.array([outcome.result(s)["loss"] or np.nan for s in outcome.plan.trial_slots])
+    numbers = np.arange(len(losses))
+    lines = {
+        "each trial": Line(numbers, losses),
+        "lowest so far": Line(numbers, np.fmin.accumulate(losses)),
+        "baseline (trial 0)": Line(numbers[[0, -1]], losses[[0, 0]]),
+    }
+    return line_plot({"": lines}, "trial", "held-out loss")
+
+
+def _trials_table(outcome: Outcome) -> Table:
+    slots = outcome.plan.trial_slots
+    ranked = sorted(slots, key=lambda slot: -outcome.result(slot)["reward"])
+    rows = [
+        [
+            str(slots.index(slot)),
+            summary(outcome.entries[slot].point),
+            f"{loss:.3f}" if (loss := outcome.result(slot)["loss"]) else "diverged",
+            points(outcome.result(slot)["map"]),
+        ]
+        for slot in ranked[:_LISTED_TRIALS]
+    ]
+    note = f"The best {_LISTED_TRIALS}; --json lists all." * (len(slots) > _LISTED_TRIALS)
+    return Table("Trials, best first", ["trial", "policy", "loss", "mAP"], rows, note, 2)
