@@ -16,7 +16,9 @@ Out = Annotated[
     Path | None,
     typer.Option(help="The folder for the runs and report.html. [default: runs/COMMAND-DATA]"),
 ]
-StartFrom = Annotated[Path | None, typer.Option("--from", help="A trained detector to start from.")]
+StartFrom = Annotated[
+    Path | None, typer.Option("--from", help="A checkpoint or torchvision:NAME to start from.")
+]
 
 
 def compare(

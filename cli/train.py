@@ -18,7 +18,7 @@ def train(
     seed: Annotated[int | None, typer.Option(help="Seeds weights, order and augmentation.")] = None,
     out: Annotated[Path | None, typer.Option(help="The run's folder. [default: runs/NAME]")] = None,
     start_from: Annotated[
-        Path | None, typer.Option("--from", help="A trained detector to start from.")
+        Path | None, typer.Option("--from", help="A checkpoint or torchvision:NAME to start from.")
     ] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Go on with a stopped run.")] = False,
     devices: Annotated[int, typer.Option(min=1, help="Train on this many local devices.")] = 1,

@@ -74,7 +74,7 @@ class ModelSettings(Section):
     arch: Literal["retinanet", "faster_rcnn", "ssd"] = "retinanet"
     """The detector."""
     backbone: str = "resnet50"
-    """A timm model name, with or without a weights tag."""
+    """A timm model name, with or without a weights tag, or `alexnet` or `googlenet`."""
     pretrained: Annotated[bool | Path, Field(union_mode="left_to_right")] = True
     """ImageNet weights from the Hugging Face hub, none, or a local file of the backbone's."""
     frozen_stages: Annotated[int, Field(ge=0, le=4)] | None = None

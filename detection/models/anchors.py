@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from detaug.detection.models.sparse import tracing
 from detaug.detection.settings import AnchorShapes, ModelSettings
 
 _RATIOS = (0.5, 1.0, 2.0)  # height over width
@@ -63,7 +64,7 @@ def _fitted(objects: NDArray[np.float64], levels: range, count: int) -> AnchorSh
 def lay_out(shapes: AnchorShapes, images: Tensor, features: Sequence[Tensor]) -> Anchors:
     """Centre each level's shapes on every cell of its feature map."""
     grids = tuple((level.shape[2], level.shape[3]) for level in features)
-    build = _build if torch.compiler.is_compiling() else _cached
+    build = _build if tracing() else _cached
     return build(shapes, (images.shape[1], images.shape[2]), grids, images.device)
 
 
@@ -81,7 +82,7 @@ def _build(
         y, x = torch.meshgrid(ys, xs, indexing="ij")
         centres = torch.stack([x, y, x, y], -1).reshape(-1, 1, 4)
         levels.append((centres + torch.tensor(corners, device=device)).reshape(-1, 4))
-    return Anchors(torch.cat(levels), tuple(len(level) for level in levels), len(shapes[0]))
+    return Anchors(torch.cat(levels), tuple(level.shape[0] for level in levels), len(shapes[0]))
 
 
 _cached = lru_cache(maxsize=128)(_build)

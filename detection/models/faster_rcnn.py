@@ -21,7 +21,6 @@ from detaug.detection.models.proposals import (
     sampled_losses,
 )
 from detaug.detection.models.roi_align import POOLED, roi_align
-from detaug.detection.models.selection import best_regions, traceable_anchors
 from detaug.detection.settings import AnchorShapes, ModelSettings
 
 
@@ -91,10 +90,10 @@ class FasterRCNN(Detector):
 
     def detect(self, images: Tensor, sizes: Tensor, min_score: float, limit: int) -> list[Found]:
         features = self.backbone(images)
-        anchors = traceable_anchors(self.shapes, images, features)
+        anchors = lay_out(self.shapes, images, features)
         count = max(self.settings.eval_proposals, limit)
         logits, deltas = self.rpn(features)
-        regions, real = best_regions(best_candidates(logits, deltas, anchors, sizes, count), count)
+        regions, real = propose(best_candidates(logits, deltas, anchors, sizes, count), count)
         logits, deltas = self.second_stage(features, regions)
         scores = logits.softmax(-1)[..., 1:] * real[..., None]
         found = []

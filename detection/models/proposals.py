@@ -97,15 +97,15 @@ def best_candidates(
 
 
 def propose(candidates: Candidates, count: int) -> tuple[Tensor, Tensor]:
-    """Suppress within each level: (B, count, 4) proposals, best first, and which are real."""
+    """Suppress within each level: (B, count, 4) regions, best first, and which are real."""
     boxes, logits, counts = candidates
-    kept = torch.full_like(logits, -torch.inf)
+    kept = []
     for image in range(len(boxes)):
-        levels = (values[image].split(counts) for values in (boxes, logits, kept))
-        for level_boxes, level_logits, level_kept in zip(*levels, strict=True):
-            rows = nms(level_boxes, level_logits, PROPOSAL_NMS_IOU)
-            level_kept[rows] = level_logits[rows]
-    best = kept.topk(min(count, kept.shape[1]))
+        levels = (values[image].split(counts) for values in (boxes, logits))
+        for level_boxes, own in zip(*levels, strict=True):
+            rows = nms(level_boxes, own, PROPOSAL_NMS_IOU)
+            kept.append(torch.full_like(own, -torch.inf).scatter(0, rows, own[rows]))
+    best = torch.cat(kept).view(len(boxes), -1).topk(min(count, logits.shape[1]))
     real = best.values > -torch.inf
     unit = (torch.arange(4, device=boxes.device) // 2).float()  # harmless filler: 0, 0, 1, 1
     return torch.where(real[..., None], take(boxes, best.indices), unit), real

@@ -13,7 +13,7 @@ from detaug.detection.models.backbones import Pyramid
 from detaug.detection.models.boxes import clip, decode, encode, generalised_iou, iou
 from detaug.detection.models.interface import Batch, Detector, Found
 from detaug.detection.models.matching import Matches, match_adaptively, match_by_iou
-from detaug.detection.models.selection import best_by_level, by_image, traceable_anchors
+from detaug.detection.models.selection import best_by_level, by_image
 from detaug.detection.models.sparse import at_anchors, everywhere, shapes_may_vary
 from detaug.detection.settings import AnchorShapes, ModelSettings
 
@@ -82,12 +82,12 @@ class RetinaNet(Detector):
 
     def detect(self, images: Tensor, sizes: Tensor, min_score: float, limit: int) -> list[Found]:
         features = self.backbone(images)
-        anchors = traceable_anchors(self.shapes, images, features)
+        anchors = lay_out(self.shapes, images, features)
         logits, rows, labels = best_by_level(self.logits(features), anchors, limit)
         scores = logits.sigmoid()
         passed = scores > min_score
         owners, rows = passed.nonzero()[:, 0], rows[passed]
-        if shapes_may_vary(logits) and not torch.jit.is_tracing():  # type: ignore[attr-defined,no-untyped-call]
+        if shapes_may_vary(logits):
             deltas = at_anchors(self.box_convs, features, owners, rows).float()
         else:
             deltas = self.deltas(features)[owners, rows]

@@ -13,7 +13,12 @@ _BREAK_EVEN = 0.6
 
 def shapes_may_vary(tensor: Tensor) -> bool:
     """Whether work may depend on values: free on a CPU, but a GPU would wait for the host."""
-    return tensor.device.type == "cpu" and not torch.compiler.is_compiling()
+    return tensor.device.type == "cpu" and not tracing()
+
+
+def tracing() -> bool:
+    """Whether a graph is being recorded, for `torch.compile` or an export."""
+    return torch.compiler.is_compiling() or bool(torch.jit.is_tracing())  # type: ignore[attr-defined]
 
 
 def by_cell(levels: Sequence[Tensor]) -> Tensor:

@@ -11,7 +11,7 @@ from detaug.detection.models.backbones import Backbone
 from detaug.detection.models.boxes import clip, decode, encode
 from detaug.detection.models.interface import Batch, Detector, Found
 from detaug.detection.models.matching import match_by_iou
-from detaug.detection.models.selection import best_by_level, by_image, traceable_anchors
+from detaug.detection.models.selection import best_by_level, by_image
 from detaug.detection.models.sparse import by_cell
 from detaug.detection.settings import AnchorShapes, ModelSettings
 
@@ -78,7 +78,7 @@ class SSD(Detector):
 
     def detect(self, images: Tensor, sizes: Tensor, min_score: float, limit: int) -> list[Found]:
         features = self.features(images)
-        anchors = traceable_anchors(self.shapes, images, features)
+        anchors = lay_out(self.shapes, images, features)
         logits, deltas = self.outputs(features)
         scores, rows, labels = best_by_level(logits.softmax(2)[..., 1:], anchors, limit)
         passed = scores > min_score
