@@ -11,6 +11,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from benchmarks.training import QUICK_STAGES
 from detaug.detection.data.synthetic import make_shapes
 from detaug.detection.reports.tables import Table
 
@@ -56,7 +57,8 @@ def main() -> None:
         shapes = make_shapes(scratch / "shapes", train=32, val=8, size=320)
         large = photo_copy(shapes, scratch / "large", 4000, 3000)
         small = photo_copy(shapes, scratch / "small", 320, 240)
-        train = ["train", "quick", "model.pretrained=false", f"train.epochs={options.epochs}"]
+        train = ["train", "quick", "model.pretrained=false", "model.norm=frozen", QUICK_STAGES]
+        train.append(f"train.epochs={options.epochs}")
         commands = {
             "--help": ["--help"],
             "policy list": ["policy", "list"],

@@ -36,10 +36,12 @@ STANDARD = [
     "train.micro_batch_size=null",
     "model.frozen_stages=1",
 ]
+# Named, because random weights would otherwise unfreeze them.
+QUICK_STAGES = f"model.frozen_stages={load_config('quick').model.frozen_stages}"
 CASES = {
     "retinanet": ("voc-faster-rcnn", [*STANDARD, "model.arch=retinanet"]),
     "faster_rcnn": ("voc-faster-rcnn", STANDARD),
-    "quick": ("quick", []),
+    "quick": ("quick", [QUICK_STAGES]),
 }
 COMMON = [
     "model.pretrained=false",

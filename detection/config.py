@@ -54,6 +54,8 @@ class Config(Section):
         values = self.flat()
         if "train.epochs" in changes or "train.max_steps" in changes:
             values |= {"train.epochs": None, "train.max_steps": None}
+        if changes.get("model.pretrained") is False and self.model.pretrained:
+            values |= {"model.frozen_stages": None, "model.norm": None}  # or noise would be frozen
         config = self._from_flat(values | changes)
         if "train.lr" in changes or config.train.batch_size == self.train.batch_size:
             return config

@@ -76,7 +76,8 @@ class ModelSettings(Section):
     backbone: str = "resnet50"
     """A timm model name, with or without a weights tag, or `alexnet` or `googlenet`."""
     pretrained: Annotated[bool | Path, Field(union_mode="left_to_right")] = True
-    """ImageNet weights from the Hugging Face hub, none, or a local file of the backbone's."""
+    """ImageNet weights from the Hugging Face hub, none, or a local file of the backbone's.
+    Overriding it to `false` also unsets the recipe's `frozen_stages` and `norm`."""
     frozen_stages: Annotated[int, Field(ge=0, le=4)] | None = None
     """0 trains all, 1 freezes the stem and first stage, and so on. Unset: 1, or 0 from scratch."""
     norm: Literal["frozen", "batch"] | None = None

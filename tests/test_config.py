@@ -41,7 +41,13 @@ def test_overrides():
     assert config.data.val_split == "2007_01"
     assert config.updated({"train.max_steps": 5}).train.epochs is None
     assert config.updated({"data.path": "here"}).data.path == Path.cwd() / "here"
-    assert load_config("quick", ["model.pretrained=false"]).model.pretrained is False
+
+
+def test_training_from_scratch_freezes_nothing_unless_asked():
+    scratch = load_config("quick", ["model.pretrained=false"]).model
+    assert (scratch.pretrained, scratch.frozen_stages) == (False, None)
+    asked = load_config("quick", ["model.pretrained=false", "model.frozen_stages=1"]).model
+    assert asked.frozen_stages == 1
 
 
 def test_the_rate_follows_the_batch_unless_it_is_given():
