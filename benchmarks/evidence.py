@@ -13,6 +13,8 @@ import sys
 from pathlib import Path
 from statistics import fmean
 
+from detaug.detection.data.load import read_dataset
+from detaug.detection.data.splits import choose_splits
 from detaug.detection.evaluation.statistics import WORSE
 from detaug.detection.files import write_atomic
 from detaug.detection.reports.scores import points
@@ -28,7 +30,7 @@ def arguments():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("data", type=Path)
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
-    parser.add_argument("--train-size", type=int, required=True)
+    parser.add_argument("--train-size", type=int, required=True, help="or all that a set has")
     parser.add_argument("--steps", type=int, required=True)
     parser.add_argument("--recipe", default="quick")
     parser.add_argument("--budget", default="10")
@@ -43,13 +45,16 @@ def arguments():
 
 class Evidence:
     def __init__(self, given):
-        self.given = given
+        self.given, self.sizes = given, {}
+        for name in given.sets:
+            train, _ = choose_splits(read_dataset(given.data / name), None, UNSEEN[name])
+            self.sizes[name] = min(given.train_size, len(train))
 
     def detaug(self, command, name, *words):
         given = self.given
         line = [
             *(sys.executable, "-m", "detaug.cli", command, given.recipe),
-            f"data.train_size={given.train_size}",
+            f"data.train_size={self.sizes[name]}",
             f"train.max_steps={given.steps}",
             f"data.val_split={UNSEEN[name]}",
             *given.overrides,
@@ -93,7 +98,12 @@ def main():
     def table(title, keys, note=""):
         header = ["data", "policy", "baseline mAP", "mAP", "gain", "95% interval", "verdict"]
         rows = [
-            [name, arm, points(results[name, "baseline"]["map"]), *cells(results[name, arm])]
+            [
+                f"{name}, {evidence.sizes[name]} images",
+                arm,
+                points(results[name, "baseline"]["map"]),
+                *cells(results[name, arm]),
+            ]
             for name, arm in keys
         ]
         return Table(title, header, rows, note, text_columns=2).markdown()
@@ -107,7 +117,7 @@ def main():
         f"v0 {points(mean_gain('v0'), '+')}; the paper's is {points(PAPER_GAIN, '+')}. "
         f"auto is clearly worse than baseline on {', '.join(worse) or 'none'}."
     )
-    scale = f"{given.train_size} training images, {given.steps} steps, {given.seeds} seeds"
+    scale = f"{given.steps} steps, {given.seeds} seeds"
     keys = [(name, arm) for name in given.sets for arm in ("auto", "v0")]
     tables = [table(f"Searched policies and v0: {scale}", keys, targets)]
     if keys := [(n, arm) for n in given.sets if n in random_on for arm in ("auto", "random")]:

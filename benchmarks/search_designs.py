@@ -16,7 +16,7 @@ from detaug.detection.experiments.search.auto import Auto
 from detaug.detection.experiments.search.method import Trial, best_tried
 from detaug.detection.reports.tables import Table
 
-NAMES = switches()
+AUTO, NAMES = Auto(0, 19), switches()
 FAMILIES = [name for name in NAMES if name not in ("ellipse_boxes", "off_late")]
 CONFIRMATION_NOISE = 1.5  # mAP, for one training
 
@@ -68,19 +68,17 @@ def one_at_a_time(world, trials):
 
 
 def regression_on_random(world, trials):
-    return Auto(0, trials).finalists(drawn(world, trials), 1)[0]
+    return AUTO.finalists(drawn(world, trials), 1)[0]
 
 
 def auto(world, trials):
-    method, history = Auto(0, trials), {0: world.trial({})}
-    for number in range(1, trials):
-        history[number] = world.trial(method.propose(number, history))
-    return method.finalists(history, 1)[0]
+    history = {number: world.trial(AUTO.propose(number, {})) for number in range(trials)}
+    return AUTO.finalists(history, 1)[0]
 
 
 # Each costs 10 trainings: 1 shared, 2 for each confirming seed, and trials at just over a quarter.
 DESIGNS = {
-    "prior alone, 4 seeds": (lambda *_: Auto(0, 0).finalists({}, 1)[0], 4),
+    "prior alone, 4 seeds": (lambda *_: AUTO.finalists({}, 1)[0], 4),
     "best of 19 random sets of families, 2 seeds": (partial(best_of_random, trials=19), 2),
     "one family at a time, 19 trials, 2 seeds": (partial(one_at_a_time, trials=19), 2),
     "regression on 19 random sets, 2 seeds": (partial(regression_on_random, trials=19), 2),

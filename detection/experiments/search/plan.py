@@ -1,12 +1,13 @@
 """Divide a budget, counted in full trainings, among a search's trainings."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from detaug.augment.errors import InputError
 
 MAX_BUDGET = 10_000
 FULL_LENGTH_BUDGET = 5  # below this, every training is shortened in proportion
 TRIAL_SHARE = 0.25  # of the schedule
+TIMED_STEPS = 4  # taken at the start, to estimate the time
 _FEWEST_TRIALS = 2
 _MOST_SEEDS = 6
 _BUDGET_FOR_A_SEED, _BUDGET_FOR_A_FINALIST, _MOST_FINALISTS = 5, 25, 3
@@ -18,7 +19,8 @@ class Plan:
     """Slot 0 trains the shared start; then come the trials, then confirmation seed by seed."""
 
     budget: float
-    full_steps: int  # of the recipe, which is the unit of cost
+    unit: float  # the work of one full training and its validations, in training steps
+    full_steps: int  # of the recipe
     steps: int  # of the shared start and of each confirming run
     trial_steps: int
     trials: int  # the first is `baseline`
@@ -45,33 +47,31 @@ class Plan:
 
     def cost(self, slot: int) -> float:
         if slot in self.trial_slots:  # scored twice: for its mAP and for its loss
-            return (self.trial_steps + 2 * self.scoring_steps) / self.full_steps
-        return (
-            self.steps + self.scoring_steps * (self.validations if slot else 1)
-        ) / self.full_steps
+            return (self.trial_steps + 2 * self.scoring_steps) / self.unit
+        return (self.steps + self.scoring_steps * (self.validations if slot else 1)) / self.unit
 
     @property
     def total(self) -> float:
-        return sum(map(self.cost, self.slots))
+        return sum(map(self.cost, self.slots)) + TIMED_STEPS / self.unit
 
 
 def plan_search(budget: float, full_steps: int, held_out_batches: float, validations: int) -> Plan:
     """Give about two fifths of a small budget to confirmation, and the rest to exploring."""
     if not 1 <= budget <= MAX_BUDGET:
         raise InputError(f"--budget is {budget:g}; give 1 to {MAX_BUDGET:,} full trainings.")
-    steps = max(1, int(full_steps * min(1, budget / FULL_LENGTH_BUDGET)))
-    trial_steps = max(1, int(steps * TRIAL_SHARE))
     scoring = held_out_batches * _FORWARD_SHARE
+    unit, length = full_steps + validations * scoring, min(1, budget / FULL_LENGTH_BUDGET)
+    steps, validations = (max(1, int(count * length)) for count in (full_steps, validations))
+    trial_steps = max(1, int(steps * TRIAL_SHARE))
     finalists = min(_MOST_FINALISTS, 1 + int(budget // _BUDGET_FOR_A_FINALIST))
     seeds = max(1, min(_MOST_SEEDS, int(budget // _BUDGET_FOR_A_SEED)))
-    confirming = seeds * (1 + finalists) * (steps + validations * scoring)
-    left = budget * full_steps - confirming - (steps + scoring)
-    trials = int(left // (trial_steps + 2 * scoring))
+    plan = Plan(
+        budget, unit, full_steps, steps, trial_steps, 0, finalists, seeds, scoring, validations
+    )
+    trials = int((budget - plan.total) * unit / (trial_steps + 2 * scoring))
     if trials < _FEWEST_TRIALS + finalists - 1:
         raise InputError(
             f"--budget {budget:g} with trainings of {full_steps:,} steps leaves none for trials. "
             "Raise --budget, or train.max_steps."
         )
-    return Plan(
-        budget, full_steps, steps, trial_steps, trials, finalists, seeds, scoring, validations
-    )
+    return replace(plan, trials=trials)

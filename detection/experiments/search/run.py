@@ -57,7 +57,7 @@ def search(
     identity = identify(config, folds.split, method, float(budget))
     _check_folder(out, identity)
     runner = Runner(config, folds, plan, out / "work")
-    seconds = runner.seconds_per_step() * plan.full_steps
+    seconds = runner.seconds_per_step() * plan.unit
     _mention_what_is_left_out(config, method, plan)
     out.mkdir(parents=True, exist_ok=True)
     with connected(url) as database, Store.joined(database, study, runner.folder) as store:
@@ -68,6 +68,8 @@ def search(
             write_atomic(out / IDENTITY, json.dumps(identity, indent=2))
         chooser = METHODS[method](config.seed, plan.trials)
         entries = Worker(plan, chooser, runner, store, seconds).work()
+    for start in runner.folder.glob("start-*.pt"):
+        start.unlink(missing_ok=True)
     importance = chooser.importance(history_of(entries, plan))
     return Outcome(method, config, folds, plan, entries, importance)
 

@@ -20,7 +20,7 @@ from detaug.detection.data.loader import pack
 from detaug.detection.evaluation.scoring import score
 from detaug.detection.experiments.compare import run_name
 from detaug.detection.experiments.search.folds import Folds
-from detaug.detection.experiments.search.plan import Plan
+from detaug.detection.experiments.search.plan import TIMED_STEPS, Plan
 from detaug.detection.experiments.search.store import Store
 from detaug.detection.files import write_atomic
 from detaug.detection.inference import Predictor, joined
@@ -37,7 +37,6 @@ Result = dict[str, Any]
 DIVERGED_REWARD = -10.0
 # A user's next `compare` starts at the recipe's seed, and so meets none of the search's.
 _FIRST_SEED = 1000
-_TIMED_STEPS = 4
 
 
 @dataclass(frozen=True)
@@ -111,7 +110,7 @@ class Runner:
         )
         batch = next(steps.batches(0, 0, compute.device))
         times = []
-        for _ in range(_TIMED_STEPS):
+        for _ in range(TIMED_STEPS):
             learner.learn(batch).values.tolist()  # reading the losses waits for the device
             times.append(time.perf_counter())
         return float(np.median(np.diff(times)))

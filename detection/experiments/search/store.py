@@ -66,6 +66,7 @@ class Store:
         worker.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(worker):
             yield cls(storage, study, worker)
+        worker.unlink(missing_ok=True)
 
     def identity(self, ours: dict[str, Any]) -> dict[str, Any]:
         """What the study was started with: `ours`, if it is new."""
@@ -80,7 +81,9 @@ class Store:
         """The finished and the running trainings, by slot."""
         entries: dict[int, Entry] = {}
         for trial in self._live():
-            entry = Entry(trial.params, trial.user_attrs["result"] if trial.values else None)
+            # By the state alone: a trial is read in several queries, and may finish between them.
+            finished = trial.state == TrialState.COMPLETE
+            entry = Entry(trial.params, trial.user_attrs["result"] if finished else None)
             entries.setdefault(trial.user_attrs["slot"], entry)
         return entries
 
