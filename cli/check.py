@@ -16,7 +16,7 @@ def check(
     image_size: Annotated[
         int,
         typer.Option(min=1, help="The long side that images will be trained at (as in `quick`)."),
-    ] = 256,
+    ] = 320,
     voc_origin: Annotated[
         int, typer.Option(min=0, max=1, help="The number of the first pixel in VOC files.")
     ] = 0,

@@ -16,7 +16,7 @@ def preview(
     augment: Annotated[str, typer.Option(help="A preset or a policy file.")] = "baseline",
     out: Annotated[Path, typer.Option(help="A .html page or a .png.")] = Path("preview.html"),
     split: Annotated[str | None, typer.Option(help="[default: the training images]")] = None,
-    size: Annotated[int, typer.Option(min=32, max=4096, help="As data.image_size.")] = 256,
+    size: Annotated[int, typer.Option(min=32, max=4096, help="As data.image_size.")] = 320,
     square: Annotated[bool, typer.Option("--square", help="As data.square.")] = False,
     rows: Annotated[int, typer.Option(min=1, max=50, help="Images to show.")] = 6,
     draws: Annotated[int, typer.Option(min=1, max=12, help="Draws of each image.")] = 4,

@@ -1,7 +1,7 @@
 # For your own folder, with no editing: about ten minutes on two CPU cores.
 model:
   backbone: mobilenetv3_large_100.ra_in1k
-  frozen_stages: 3
+  frozen_stages: 2
   channels: 64
   pyramid_norm: true
   first_level: 3
@@ -10,9 +10,9 @@ model:
   retinanet: {convs: 1, matching: adaptive, box_loss: giou}
   faster_rcnn: {train_proposals: 500, eval_proposals: 300, sampled_regions: 64, hidden: 256}
 data:
-  image_size: 256
+  image_size: 320
 train:
-  max_steps: 3000
+  max_steps: 2200
   batch_size: 8
   optimizer: adamw
   lr: 0.002
@@ -20,6 +20,6 @@ train:
   weight_decay: 0.05
   warmup_steps: 50
 eval:
-  times: 3
+  times: 2
   min_score: 0.02
 augment: baseline
