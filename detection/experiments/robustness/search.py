@@ -51,7 +51,7 @@ def smallest_fooling(
     for _ in range(iterations):
         if radius <= _SMALLEST:
             break
-        heading = _unit(np.linalg.solve(manifold.axes, here.change))
+        heading = _unit(np.linalg.solve(manifold.axes, here.change).astype(np.float64))
         across = np.linalg.qr(rng.standard_normal((len(NO_CHANGE), _SLOPES))).Q.T
         seen = look(heading + _SLOPE_STEP * np.vstack([across, -across]))
         if (uphill := _uphill(seen, across)).any():
