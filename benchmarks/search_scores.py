@@ -9,14 +9,18 @@ import argparse
 from pathlib import Path
 
 import numpy as np
+import torch
 from scipy.stats import rankdata, spearmanr
 
+from detaug.augment import load
 from detaug.augment.search_space import policy_at
 from detaug.detection.checkpoints import Checkpoint
 from detaug.detection.config import load_config
+from detaug.detection.data.batches import canvas_for, same_canvas
+from detaug.detection.data.loader import pack
 from detaug.detection.data.splits import hold_out
 from detaug.detection.experiments.compare import run_name
-from detaug.detection.experiments.search.runner import held_out_loss
+from detaug.detection.experiments.search.reward import SHIFTS_PX, shifted_map
 from detaug.detection.inference import Predictor
 from detaug.detection.reports.tables import Table
 from detaug.detection.training.data import TrainingData
@@ -29,6 +33,24 @@ FAMILIES = [
 # Plackett and Burman's 12 runs: baseline, and every rotation of this row.
 ROW = np.array([1, 1, 0, 1, 1, 1, 0, 0, 0, 1, 0], bool).tolist()
 POINTS = [{}, *(dict(zip(FAMILIES, ROW[-n:] + ROW[:-n], strict=True)) for n in range(11))]
+
+
+@torch.no_grad()
+def held_out_loss(predictor, data):
+    """The training loss on unaugmented held-out images."""
+    size, compute = predictor.config.data.image_size, predictor.compute
+    samples, pipeline = data.samples(size, training=False), load("none", size=size)
+    canvases, total = canvas_for(data.val.sizes, size), 0.0
+    for batch in same_canvas(canvases, predictor.config.eval.batch_size):
+        width, height = canvases[batch[0]].tolist()
+        framed = [
+            pipeline.run(samples[image], np.random.default_rng(0), canvas=(width, height))
+            for image in batch
+        ]
+        with compute.autocast():
+            losses = predictor.model(pack(framed, batch.tolist()).unpack(compute.device))
+        total += len(batch) * float(sum(losses.values()))
+    return total / len(samples)
 
 
 def main():
@@ -45,14 +67,19 @@ def main():
         config = config.updated({"augment": policy_at(point), "seed": seed})
         folder = given.out / run_name(config, data)
         mean_ap = train(config, folder, data=data, resume=True)["map"]
-        return folder, mean_ap, -held_out_loss(Predictor.load(folder), data)
+        return Predictor.load(folder), mean_ap, folder
+
+    def signals(config, data, point, seed):
+        predictor, mean_ap, _ = run(config, data, point, seed)
+        views = np.mean([shifted_map(predictor, data, shift) for shift in SHIFTS_PX])
+        return mean_ap, -held_out_loss(predictor, data), views
 
     whole = TrainingData.open(full)
     most, quarter = hold_out(whole.train, 0.25)
     usual, few = (
         TrainingData(*pair, whole.cache_mb) for pair in ((most, quarter), (quarter, most))
     )
-    start = run(full, usual, {}, 0)[0].resolve()
+    start = run(full, usual, {}, 0)[2].resolve()
     short = full.updated({"train.max_steps": max(1, full.train.max_steps // 4)})
     further = {"start_from": start, "model": Checkpoint.load(start).architecture}
     trials = {
@@ -62,8 +89,8 @@ def main():
     }
     truth, rows = [run(full, whole, point, 1)[1] for point in POINTS], []
     for name, (config, data, seed) in trials.items():
-        scores = np.array([run(config, data, point, seed)[1:] for point in POINTS])
-        for signal, values in zip(("mAP", "loss"), scores.T, strict=True):
+        scores = np.array([signals(config, data, point, seed) for point in POINTS])
+        for signal, values in zip(("mAP", "loss", "mAP over shifts"), scores.T, strict=True):
             agreement = f"{spearmanr(values, truth).statistic:+.2f}"
             rows.append([name, signal, agreement, f"{rankdata(-values)[0]:g}"])
     header = ["quarter-length trial", "held-out", "rank correlation", "baseline's rank"]

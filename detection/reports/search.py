@@ -101,7 +101,7 @@ def search_page(outcome: Outcome) -> str:
         method=outcome.method,
         plan=plan,
         held_out=len(outcome.folds.parts[0]),
-        importance=outcome.importance and gain_plot(outcome.importance, "held-out loss removed, %"),
+        importance=outcome.importance and gain_plot(outcome.importance, "change in a trial's mAP"),
         progress=_progress(outcome),
         trials=_trials_table(outcome),
         breakdowns=[
@@ -127,14 +127,14 @@ def search_page(outcome: Outcome) -> str:
 
 
 def _progress(outcome: Outcome) -> str:
-    losses = np.array([outcome.result(s)["loss"] or np.nan for s in outcome.plan.trial_slots])
-    numbers = np.arange(len(losses))
+    rewards = 100 * np.array([outcome.result(slot)["reward"] for slot in outcome.plan.trial_slots])
+    numbers = np.arange(len(rewards))
     lines = {
-        "each trial": Line(numbers, losses),
-        "lowest so far": Line(numbers, np.fmin.accumulate(losses)),
-        "baseline (trial 0)": Line(numbers[[0, -1]], losses[[0, 0]]),
+        "each trial": Line(numbers, rewards),
+        "best so far": Line(numbers, np.maximum.accumulate(rewards)),
+        "baseline (trial 0)": Line(numbers[[0, -1]], rewards[[0, 0]]),
     }
-    return line_plot({"": lines}, "trial", "held-out loss")
+    return line_plot({"": lines}, "trial", "held-out mAP")
 
 
 def _trials_table(outcome: Outcome) -> Table:
@@ -144,10 +144,9 @@ def _trials_table(outcome: Outcome) -> Table:
         [
             str(slots.index(slot)),
             summary(outcome.entries[slot].point),
-            f"{loss:.3f}" if (loss := outcome.result(slot)["loss"]) else "diverged",
-            points(outcome.result(slot)["map"]),
+            points(outcome.result(slot)["reward"]),
         ]
         for slot in ranked[:_LISTED_TRIALS]
     ]
     note = f"The best {_LISTED_TRIALS}; --json lists all." * (len(slots) > _LISTED_TRIALS)
-    return Table("Trials, best first", ["trial", "policy", "loss", "mAP"], rows, note, 2)
+    return Table("Trials, best first", ["trial", "policy", "held-out mAP"], rows, note, 2)

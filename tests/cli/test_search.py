@@ -69,7 +69,7 @@ def pretend(monkeypatch, trained):
 
     def trial(self, slot, point, *_):
         reward = 0.1 * ("op:haze" in point) + 0.001 * slot
-        return {"reward": reward, "loss": 1 - reward, "map": 0.1}
+        return {"reward": reward}
 
     def plant(gain):
         def confirm(self, slot, point):
@@ -78,7 +78,7 @@ def pretend(monkeypatch, trained):
 
         monkeypatch.setattr(runner.Runner, "confirm", confirm)
 
-    monkeypatch.setattr(runner.Runner, "start", lambda *_: {"reward": 0, "map": 0, "weights": ""})
+    monkeypatch.setattr(runner.Runner, "start", lambda *_: {"reward": 0, "weights": ""})
     monkeypatch.setattr(runner.Runner, "trial", trial)
     monkeypatch.setattr(runner.Runner, "seconds_per_step", lambda _: 1.0)
     return plant

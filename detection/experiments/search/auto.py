@@ -20,10 +20,13 @@ class Auto:
     def __init__(self, seed: int, trials: int) -> None:
         self.seed, self.switches = seed, switches()
         self.design: list[Point] = [{}]
+        self.doubt = Effects(*priors(self.switches))
 
     def propose(self, number: int, history: History) -> Point:
         """No trial waits for another's reward: in simulation, adapting to them gained nothing."""
         while len(self.design) <= number:
+            latest = Settings.of(self.switches, self.design[-1:])
+            self.doubt = self.doubt.expecting(latest.features(trial=True)[0])
             self.design.append(self._most_telling())
         return self.design[number]
 
@@ -74,11 +77,11 @@ class Auto:
         on = order < rng.integers(1, _MOST_SWITCHES, (_CANDIDATES, 1), endpoint=True)
         strength = STRENGTHS[1 + len(self.design) % 2]  # the weakest would hardly show in a trial
         candidates = Settings(self.switches, on, np.full(_CANDIDATES, strength))
-        prior = Effects(*priors(self.switches))
         x, gains = candidates.features(trial=True), candidates.features(trial=False)
-        lever = prior.expecting(Settings.of(self.switches, self.design)) @ x.T
+        lever = self.doubt.covariance @ x.T
         learned = (np.cov(gains.T) @ lever * lever).sum(0)
-        return candidates.point(int((learned / ((x.T * lever).sum(0) + prior.noise**2)).argmax()))
+        spread = (x.T * lever).sum(0) + self.doubt.noise**2
+        return candidates.point(int((learned / spread).argmax()))
 
     def _best(self, worlds: Array) -> Settings:
         """Climb from `baseline`, one switch at a time, at each strength in each world."""

@@ -5,7 +5,7 @@ estimated from the trials.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -50,7 +50,7 @@ _SHORTNESS = Prior(-0.1, 0.1)  # times the load
 _LEVEL = Prior(0.0, 100.0)
 _NOISES = np.geomspace(0.25, 8, 11)
 _TYPICAL_NOISE, _NOISE_LOG_SPREAD = 1.5, 0.7
-_TYPICAL_UNIT = 0.01  # one percent of the loss
+_TYPICAL_UNIT = 0.01  # one point of mAP
 _OUTLIER_DEVIATIONS = 4
 
 
@@ -118,12 +118,17 @@ class Effects:
             return cls(mean, covariance)
         x = tried.features(trial=True)
         # In this basis the trials are independent, whatever the noise and the unit.
-        variances, basis = np.linalg.eigh(x @ covariance @ x.T)
+        basis, singular, _ = np.linalg.svd(x @ np.sqrt(covariance), full_matrices=False)
         units = scores.std() * np.geomspace(0.03, 3, 31)
-        surprise = (scores / units[:, None] - x @ mean) @ basis  # (units, n)
-        total = variances + _NOISES[:, None, None] ** 2  # (noises, 1, n)
-        evidence = -0.5 * (surprise**2 / total + np.log(total * units[:, None] ** 2)).sum(2)
-        evidence -= 0.5 * (np.log(_NOISES / _TYPICAL_NOISE)[:, None] / _NOISE_LOG_SPREAD) ** 2
+        misses = scores / units[:, None] - x @ mean  # (units, n)
+        surprise = misses @ basis
+        noises = _NOISES[:, None]
+        total = singular**2 + noises[..., None] ** 2  # (noises, 1, basis)
+        evidence = -0.5 * (surprise**2 / total + np.log(total)).sum(2) - len(x) * np.log(units)
+        # What lies outside the basis is noise alone.
+        evidence -= 0.5 * ((misses**2).sum(1) - (surprise**2).sum(1)) / noises**2
+        evidence -= (len(x) - len(singular)) * np.log(noises)
+        evidence -= 0.5 * (np.log(noises / _TYPICAL_NOISE) / _NOISE_LOG_SPREAD) ** 2
         noise, unit = np.unravel_index(evidence.argmax(), evidence.shape)
         lever = covariance @ x.T @ basis
         return cls(
@@ -133,13 +138,11 @@ class Effects:
             float(units[unit]),
         )
 
-    def expecting(self, pending: Settings) -> Array:
-        """The covariance that will be left once these trials finish, whatever they score."""
-        x = pending.features(trial=True)
-        lever = self.covariance @ x.T
-        spread = x @ lever + self.noise**2 * np.eye(len(x))
-        left: Array = self.covariance - lever @ np.linalg.solve(spread, lever.T)
-        return left
+    def expecting(self, features: Array) -> Self:
+        """The doubt that will be left after one more trial, whatever it scores."""
+        lever = self.covariance @ features
+        learned = np.outer(lever, lever) / (features @ lever + self.noise**2)
+        return replace(self, covariance=self.covariance - learned)
 
     def draws(self, count: int, rng: np.random.Generator) -> Array:
         """(count, coefficients) worlds that agree with the trials."""

@@ -21,7 +21,7 @@ def identify(config: Config, split: Split, method: str, budget: float) -> dict[s
     """Plain data with no path in it: files are known by their contents."""
     settings = {k: v for k, v in config.essentials().items() if k not in _NOT_PART_OF_IT}
     start = config.start_from
-    files = {
+    files: dict[str, object] = {
         "start_from": start / LAST if start and start.is_dir() else start,
         "model.pretrained": config.model.pretrained,
     }

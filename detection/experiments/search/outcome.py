@@ -29,7 +29,7 @@ class Outcome:
     folds: Folds
     plan: Plan
     entries: dict[int, Entry]  # every slot, finished
-    importance: dict[str, Gain]  # the share of held-out loss that each family or op removed
+    importance: dict[str, Gain]  # what each family or op did to a trial's mAP
 
     def result(self, slot: int) -> dict[str, Any]:
         return self.entries[slot].result or {}

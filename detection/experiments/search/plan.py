@@ -28,6 +28,7 @@ class Plan:
     seeds: int
     scoring_steps: float  # one pass over the held-out images, in training steps
     validations: int  # in a confirming run
+    views: int  # passes over the held-out images after a trial
 
     @property
     def trial_slots(self) -> range:
@@ -46,8 +47,8 @@ class Plan:
         return divmod(slot - self.confirming_slots.start, 1 + self.finalists)
 
     def cost(self, slot: int) -> float:
-        if slot in self.trial_slots:  # scored twice: for its mAP and for its loss
-            return (self.trial_steps + 2 * self.scoring_steps) / self.unit
+        if slot in self.trial_slots:
+            return (self.trial_steps + self.views * self.scoring_steps) / self.unit
         return (self.steps + self.scoring_steps * (self.validations if slot else 1)) / self.unit
 
     @property
@@ -55,7 +56,9 @@ class Plan:
         return sum(map(self.cost, self.slots)) + TIMED_STEPS / self.unit
 
 
-def plan_search(budget: float, full_steps: int, held_out_batches: float, validations: int) -> Plan:
+def plan_search(
+    budget: float, full_steps: int, held_out_batches: float, validations: int, views: int = 1
+) -> Plan:
     """Give about two fifths of a small budget to confirmation, and the rest to exploring."""
     if not 1 <= budget <= MAX_BUDGET:
         raise InputError(f"--budget is {budget:g}; give 1 to {MAX_BUDGET:,} full trainings.")
@@ -66,9 +69,19 @@ def plan_search(budget: float, full_steps: int, held_out_batches: float, validat
     finalists = min(_MOST_FINALISTS, 1 + int(budget // _BUDGET_FOR_A_FINALIST))
     seeds = max(1, min(_MOST_SEEDS, int(budget // _BUDGET_FOR_A_SEED)))
     plan = Plan(
-        budget, unit, full_steps, steps, trial_steps, 0, finalists, seeds, scoring, validations
+        budget,
+        unit,
+        full_steps,
+        steps,
+        trial_steps,
+        0,
+        finalists,
+        seeds,
+        scoring,
+        validations,
+        views,
     )
-    trials = int((budget - plan.total) * unit / (trial_steps + 2 * scoring))
+    trials = int((budget - plan.total) * unit / (trial_steps + views * scoring))
     if trials < _FEWEST_TRIALS + finalists - 1:
         raise InputError(
             f"--budget {budget:g} with trainings of {full_steps:,} steps leaves none for trials. "

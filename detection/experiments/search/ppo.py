@@ -48,7 +48,8 @@ class Controller(nn.Module):
             log_chances.append(logs.gather(1, choice[:, None])[:, 0])
             entropies.append(-(logs.exp() * logs).sum(1))
             given = self.embeddings[kind](choice)
-        return torch.stack(choices, 1), *(torch.stack(t).sum(0) for t in (log_chances, entropies))
+        log_chance, entropy = (torch.stack(terms).sum(0) for terms in (log_chances, entropies))
+        return torch.stack(choices, 1), log_chance, entropy
 
 
 class PPO:

@@ -24,6 +24,7 @@ from detaug.detection.experiments.search.outcome import Outcome, history_of
 from detaug.detection.experiments.search.plan import FULL_LENGTH_BUDGET, Plan, plan_search
 from detaug.detection.experiments.search.ppo import PPO
 from detaug.detection.experiments.search.random import Random
+from detaug.detection.experiments.search.reward import view_count
 from detaug.detection.experiments.search.runner import Result, Runner
 from detaug.detection.experiments.search.store import Entry, Store
 from detaug.detection.files import write_atomic
@@ -142,10 +143,9 @@ class Worker:
         runner.discard(slot)
         self.seconds += 0.3 * ((time.monotonic() - started) / plan.cost(slot) - self.seconds)
         kind = "trial" if slot in plan.trial_slots else "confirmation" if slot else "shared start"
-        loss = f", loss {result['loss']:.3f}" if result.get("loss") else ""
         log.info(
             f"{slot + 1}/{len(plan.slots)} {kind} ({summary(point)}): held-out mAP "
-            f"{100 * result['map']:.1f}{loss}; {self._time_left(self.store.entries())} left."
+            f"{100 * result['reward']:.1f}; {self._time_left(self.store.entries())} left."
         )
 
     def _time_left(self, entries: dict[int, Entry]) -> timedelta:
@@ -161,7 +161,7 @@ def _plan(config: Config, folds: Folds, budget: float) -> Plan:
     train = config.train
     steps = train.max_steps or (train.epochs or 1) * math.ceil(len(folds.split) / train.batch_size)
     held_out = max(map(len, folds.parts)) / train.batch_size
-    return plan_search(budget, steps, held_out, config.eval.times)
+    return plan_search(budget, steps, held_out, config.eval.times, view_count(len(folds.parts[0])))
 
 
 def _check_folder(out: Path, identity: dict[str, Any]) -> None:

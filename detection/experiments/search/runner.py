@@ -1,30 +1,26 @@
 """The one trial runner, which every method uses."""
 
 import logging
-import math
 import shutil
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import numpy as np
-import torch
 
-from detaug.augment import load
 from detaug.augment.search_space import Point, policy_at
 from detaug.detection.checkpoints import Checkpoint
 from detaug.detection.config import Config
-from detaug.detection.data.batches import canvas_for, same_canvas
-from detaug.detection.data.loader import pack
 from detaug.detection.evaluation.scoring import score
 from detaug.detection.experiments.compare import run_name
 from detaug.detection.experiments.search.folds import Folds
 from detaug.detection.experiments.search.plan import TIMED_STEPS, Plan
+from detaug.detection.experiments.search.reward import SHIFTS_PX, shifted_map
 from detaug.detection.experiments.search.store import Store
 from detaug.detection.files import write_atomic
 from detaug.detection.inference import Predictor, joined
-from detaug.detection.training.data import TrainingData
 from detaug.detection.training.learner import Learner
 from detaug.detection.training.ranks import Ranks
 from detaug.detection.training.run import check_devices, train, training_steps
@@ -34,7 +30,6 @@ log = logging.getLogger(__name__)
 
 Result = dict[str, Any]
 
-DIVERGED_REWARD = -10.0
 # A user's next `compare` starts at the recipe's seed, and so meets none of the search's.
 _FIRST_SEED = 1000
 
@@ -52,7 +47,7 @@ class Runner:
         metrics, folder = self._train(config, 0, part=0)
         replace(Checkpoint.load(folder), training=None).save(folder / "start.pt")
         key = store.share((folder / "start.pt").read_bytes())
-        return {"reward": 0.0, "map": metrics["map"], "weights": key}
+        return {"reward": metrics["map"], "weights": key}
 
     def trial(self, slot: int, point: Point, store: Store, weights: str) -> Result:
         """Train a little further with a policy, on the seed of every other trial.
@@ -71,11 +66,10 @@ class Runner:
             metrics, folder = self._train(config.model_copy(update=changes), slot, part=0)
         except FloatingPointError as error:
             _excuse(point, error)
-            return {"reward": DIVERGED_REWARD, "map": 0.0, "loss": None}
-        loss = held_out_loss(Predictor.load(folder), self.folds.data(0))
-        if not 0 < loss < math.inf:
-            return {"reward": DIVERGED_REWARD, "map": metrics["map"], "loss": None}
-        return {"reward": -math.log(loss), "map": metrics["map"], "loss": loss}
+            return {"reward": 0.0}
+        predictor, data = Predictor.load(folder), self.folds.data(0)
+        others = [shifted_map(predictor, data, shift) for shift in SHIFTS_PX[1 : self.plan.views]]
+        return {"reward": fmean([metrics["map"], *others])}
 
     def confirm(self, slot: int, point: Point) -> Result:
         """Train from the beginning on a fresh seed, and score on images that gave no reward."""
@@ -131,24 +125,6 @@ class Runner:
             return train(config, folder, data=data, resume=True), folder
         finally:
             chatter.setLevel(level)
-
-
-@torch.no_grad()
-def held_out_loss(predictor: Predictor, data: TrainingData) -> float:
-    """The training loss on unaugmented held-out images: far smoother than their mAP."""
-    size, compute = predictor.config.data.image_size, predictor.compute
-    samples, pipeline = data.samples(size, training=False), load("none", size=size)
-    canvases, total = canvas_for(data.val.sizes, size), 0.0
-    for batch in same_canvas(canvases, predictor.config.eval.batch_size):
-        width, height = canvases[batch[0]].tolist()
-        framed = [
-            pipeline.run(samples[image], np.random.default_rng(0), canvas=(width, height))
-            for image in batch
-        ]
-        with compute.autocast():
-            losses = predictor.model(pack(framed, batch.tolist()).unpack(compute.device))
-        total += len(batch) * float(sum(losses.values()))
-    return total / len(samples)
 
 
 def _excuse(point: Point, error: FloatingPointError) -> None:

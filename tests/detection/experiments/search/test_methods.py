@@ -3,6 +3,7 @@ import pytest
 
 from detaug.augment.search_space import TABLE, switches, table_at
 from detaug.detection.experiments.search.auto import Auto
+from detaug.detection.experiments.search.effects import Settings, priors
 from detaug.detection.experiments.search.method import Trial
 from detaug.detection.experiments.search.ppo import PPO
 from detaug.detection.experiments.search.random import Random
@@ -98,7 +99,7 @@ def test_one_diverged_trial_does_not_decide_auto():
     method = Auto(0, 40)
     history = explore(method, 40, additive, 0.005)
     number = next(n for n, trial in history.items() if "quarter_turn" in trial.point)
-    history[number] = Trial(history[number].point, -10.0)
+    history[number] = Trial(history[number].point, -0.4)
     assert "quarter_turn" in method.finalists(history, 1)[0]
 
 
@@ -108,3 +109,21 @@ def test_autos_finalists_are_distinct_and_never_baseline(reward):
     finalists = method.finalists(explore(method, 19, reward, 0), 3)
     assert all(finalists)
     assert len({tuple(sorted(point.items())) for point in finalists}) == 3
+
+
+@pytest.mark.parametrize("trials", [8, 60])
+def test_the_regression_equals_the_textbook_posterior(trials):
+    method = Auto(0, trials)
+    history = explore(method, trials, additive, 0.02)
+    effects = method.effects(history)
+    x = Settings.of(method.switches, [t.point for t in history.values()]).features(trial=True)
+    y = np.array([trial.reward for trial in history.values()])
+    y = (y - np.median(y)) / effects.unit
+    mean, covariance = priors(method.switches)
+    precision = np.linalg.inv(covariance)
+    posterior = np.linalg.inv(precision + x.T @ x / effects.noise**2)
+    assert effects.covariance == pytest.approx(posterior, abs=1e-6)
+    expected = posterior @ (precision @ mean + x.T @ y / effects.noise**2)
+    assert effects.mean == pytest.approx(expected, abs=1e-6)
+    if trials > 20:
+        assert effects.noise * effects.unit == pytest.approx(0.02, rel=0.3)

@@ -7,7 +7,7 @@ from detaug.detection.experiments.search.plan import plan_search
 @pytest.mark.parametrize("budget", [1, 2.5, 5, 10, 24, 25, 100, 10_000])
 @pytest.mark.parametrize("steps", [200, 3000])
 def test_the_budget_is_used_but_not_passed(budget, steps):
-    plan = plan_search(budget, steps, held_out_batches=6, validations=3)
+    plan = plan_search(budget, steps, held_out_batches=6, validations=3, views=2)
     runs, scoring = plan.seeds * (1 + plan.finalists), 6 / 3
     work = (1 + runs) * plan.steps + plan.trials * plan.trial_steps
     work += scoring * (1 + runs * plan.validations + 2 * plan.trials)

@@ -44,7 +44,7 @@ class Pretend:
         time.sleep(self.seconds)
         with self.diary.open("a") as diary:
             diary.write(f"{slot} {os.getpid()}\n")
-        return {"reward": ("crop" in point) - ("shift" in point) + slot / 100, "map": 0.5}
+        return {"reward": ("crop" in point) - ("shift" in point) + slot / 100}
 
     def discard(self, slot):
         pass
