@@ -27,7 +27,7 @@ from detaug.detection.data.index import Split
 from detaug.detection.evaluation.matching import xywh
 from detaug.detection.evaluation.scoring import score
 from detaug.detection.inference import Predictor
-from detaug.detection.prediction_job import list_images, predict_into
+from detaug.detection.prediction.job import list_images, predict_into
 from detaug.detection.reports.tables import Table
 
 

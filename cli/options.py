@@ -23,3 +23,10 @@ Plugins = Annotated[
     typer.Option("--plugin", help="A Python file with your own operations. Repeatable."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
+Checkpoint = Annotated[
+    Path, typer.Argument(metavar="CHECKPOINT", help="A checkpoint, or a run's folder.")
+]
+Threshold = Annotated[
+    float | None,
+    typer.Option(help="The lowest score that counts. [default: the best F1 at validation]"),
+]

@@ -7,17 +7,9 @@ import typer
 
 from detaug.cli import options
 
-Checkpoint = Annotated[
-    Path, typer.Argument(metavar="CHECKPOINT", help="A checkpoint, or a run's folder.")
-]
-Threshold = Annotated[
-    float | None,
-    typer.Option(help="The lowest score that counts. [default: the best F1 at validation]"),
-]
-
 
 def predict(
-    checkpoint: Checkpoint,
+    checkpoint: options.Checkpoint,
     sources: Annotated[
         list[Path],
         typer.Argument(metavar="IMAGE_OR_FOLDER...", help="Folders are searched to any depth."),
@@ -25,7 +17,7 @@ def predict(
     out: Annotated[
         Path | None, typer.Option(help="A new or empty folder. [default: runs/predict]")
     ] = None,
-    threshold: Threshold = None,
+    threshold: options.Threshold = None,
     max_detections: Annotated[
         int | None,
         typer.Option(min=1, max=100_000, help="The most in one image. [default: 1000]"),
@@ -36,7 +28,7 @@ def predict(
     """Detect objects in images; write pictures, COCO JSON and CSV."""
     from detaug.detection.inference import Predictor
     from detaug.detection.outputs import results_folder
-    from detaug.detection.prediction_job import list_images, predict_into
+    from detaug.detection.prediction.job import list_images, predict_into
     from detaug.detection.reports.prediction import prediction_table
     from detaug.detection.reports.terminal import print_json
 

@@ -6,11 +6,10 @@ from typing import Annotated
 import typer
 
 from detaug.cli import options
-from detaug.cli.predict import Checkpoint, Threshold
 
 
 def robustness(
-    checkpoint: Checkpoint,
+    checkpoint: options.Checkpoint,
     data: options.Data = None,
     images: options.Images = None,
     split: Annotated[
@@ -19,7 +18,7 @@ def robustness(
     out: Annotated[
         Path | None, typer.Option(help="A new or empty folder. [default: runs/robustness]")
     ] = None,
-    threshold: Threshold = None,
+    threshold: options.Threshold = None,
     max_images: Annotated[
         int, typer.Option(min=1, max=10_000, help="Search a fixed sample of this many images.")
     ] = 100,

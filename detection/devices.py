@@ -41,6 +41,11 @@ def choose_compute(device: str = "auto", precision: Precision = "auto", index: i
     return Compute(torch.device("cuda", index), default if precision == "auto" else precision)
 
 
+def inference_precision(trained_in: Precision) -> Precision:
+    """One rule for validation and for loaded checkpoints, so that `eval` repeats a run's score."""
+    return "fp32" if trained_in == "fp32" else "auto"
+
+
 @contextmanager
 def explaining_memory(remedy: str) -> Iterator[None]:
     """Turn running out of memory into a `MemoryError` that says which setting to lower."""

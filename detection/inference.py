@@ -24,12 +24,12 @@ from detaug.detection.data.load import Dataset, read_dataset
 from detaug.detection.data.samples import Samples
 from detaug.detection.data.splits import HELD_OUT_SUFFIX, align, choose_splits, evaluation_split
 from detaug.detection.data.verify import readable
-from detaug.detection.devices import Compute, choose_compute, explaining_memory
+from detaug.detection.devices import Compute, choose_compute, explaining_memory, inference_precision
 from detaug.detection.evaluation.detections import Detections
 from detaug.detection.evaluation.matching import select
 from detaug.detection.evaluation.scoring import detection_limit
 from detaug.detection.models.interface import Detector
-from detaug.detection.prediction import Loaded, Prediction, Source, each_image, load_source
+from detaug.detection.prediction.sources import Loaded, Prediction, Source, each_image, load_source
 from detaug.detection.training.data import open_dataset
 
 Reader = Callable[[int], NDArray[np.uint8]]  # an image by position, at any scale
@@ -52,10 +52,8 @@ class Predictor:
         """Open a checkpoint, on a GPU if there is one and it was not trained with `cpu`."""
         checkpoint = Checkpoint.load(Path(path))
         train = checkpoint.config.train
-        compute = choose_compute(
-            device or ("cpu" if train.device == "cpu" else "auto"),
-            "fp32" if train.precision == "fp32" else "auto",
-        )
+        device = device or ("cpu" if train.device == "cpu" else "auto")
+        compute = choose_compute(device, inference_precision(train.precision))
         model = checkpoint.detector().to(compute.device)
         classes, ids = checkpoint.classes, checkpoint.category_ids
         return cls(model, checkpoint.config, classes, checkpoint.threshold, compute, ids)

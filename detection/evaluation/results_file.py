@@ -2,8 +2,9 @@
 
 import codecs
 import logging
+from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Annotated
 
 import msgspec
@@ -28,13 +29,21 @@ class _Result(msgspec.Struct, gc=False):
     score: float
 
 
+class _Image(msgspec.Struct):
+    id: int | str
+    file_name: str = ""
+
+
 class _Document(msgspec.Struct):
     annotations: list[_Result]
+    images: list[_Image] = []
 
 
 def read_results(path: Path, split: Split) -> Detections:
     """Read a results list, or a COCO file whose annotations have scores, by the split's ids."""
-    results = _decode(path)
+    document = _decode(path)
+    _adopt_ids(document, split, path)
+    results = document.annotations
     boxes = np.array([result.bbox for result in results], dtype=np.float64).reshape(-1, 4)
     boxes[:, 2:] += boxes[:, :2]
     image_ids = split.image_ids.tolist()
@@ -72,7 +81,7 @@ def results_json(split: Split, detections: Detections) -> bytes:
     return msgspec.json.encode(list(map(_Result, *columns)))
 
 
-def _decode(path: Path) -> list[_Result]:
+def _decode(path: Path) -> _Document:
     if not existing(path, "results file").is_file():
         raise InputError(f"{path}: not a file. {_LAYOUT}")
     text = path.read_bytes().removeprefix(codecs.BOM_UTF8)
@@ -82,7 +91,28 @@ def _decode(path: Path) -> list[_Result]:
         raise InputError(f"{path}: {error}. {_LAYOUT}") from None
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
         raise InputError(f"{path}: not valid JSON in UTF-8: {error}.") from None
-    return document.annotations if isinstance(document, _Document) else list(document)
+    return document if isinstance(document, _Document) else _Document(list(document))
+
+
+def _adopt_ids(document: _Document, split: Split, path: Path) -> None:
+    """A file that names its images may number them its own way, as `predict` does."""
+    by_name = defaultdict(list)
+    for known, image_id in zip(split.paths.tolist(), split.image_ids.tolist(), strict=True):
+        by_name[Path(known).name].append((known, image_id))
+    ids = {}
+    for image in (image for image in document.images if image.file_name):
+        name = PureWindowsPath(image.file_name)  # which takes either kind of slash
+        same = by_name[name.name]
+        if len(same) > 1:
+            same = [one for one in same if Path(one[0]).parts[-len(name.parts) :] == name.parts]
+        if len(same) != 1:
+            raise InputError(
+                f"{path}: {image.file_name!r} is not one image of split {split.name!r}. "
+                "Give the --data and --split that the file was made for."
+            )
+        ids[str(image.id)] = same[0][1]
+    for result in document.annotations:
+        result.image_id = ids.get(str(result.image_id), result.image_id)
 
 
 def _positions(ids: Sequence[int | str], known: Sequence[int | str]) -> NDArray[np.int64]:

@@ -1,7 +1,7 @@
 """What `predict` shows."""
 
 from detaug.detection.data.findings import counted
-from detaug.detection.prediction_job import Tally
+from detaug.detection.prediction.job import Tally
 from detaug.detection.reports.tables import Table
 
 

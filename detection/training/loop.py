@@ -10,6 +10,7 @@ import torch
 
 from detaug.detection.checkpoints import Checkpoint
 from detaug.detection.data.loader import Steps
+from detaug.detection.devices import choose_compute, inference_precision
 from detaug.detection.evaluation.scores import Scores
 from detaug.detection.evaluation.scoring import best_threshold, detection_limit, score
 from detaug.detection.inference import Predictor, joined
@@ -95,7 +96,9 @@ class Loop:
                 torch.distributed.broadcast(buffer, 0)
         samples = self.data.samples(config.data.image_size, training=False)
         limit = config.eval.max_detections or detection_limit(split)
-        predictor = Predictor(learner.scored.eval(), config, split.classes, 0, learner.compute)
+        device, precision = learner.compute.device, inference_precision(config.train.precision)
+        compute = choose_compute(device.type, precision, device.index or 0)
+        predictor = Predictor(learner.scored.eval(), config, split.classes, 0, compute)
         own = predictor.run(
             samples.image, split.sizes, config.eval.min_score, limit, None, ranks.share
         )

@@ -130,3 +130,16 @@ def test_bad_requests_get_one_line(detaug, trained, words, message):
     result = detaug("eval", *(word.format(run=trained) for word in words))
     assert (result.code, result.out) == (2, "")
     assert message in result.err.splitlines()[-1]
+
+
+def test_predicts_own_numbering_is_matched_by_file_name(detaug, trained, shapes, tmp_path):
+    images = sorted((shapes / "val").glob("*.jpg"), reverse=True)
+    options = ("--threshold", 0.001, "--max-detections", 100, "--no-draw", "--out", tmp_path / "p")
+    assert detaug("predict", trained, *images, *options).code == 0
+    scored = ("eval", "--detections", tmp_path / "p" / "detections.json", "--data", shapes)
+    expected = json.loads((trained / "metrics.json").read_text())["map50"]
+    assert expected > 0
+    result = json.loads(detaug(*scored, "--json").out)["results"][0]
+    assert result["map50"] == pytest.approx(expected, rel=0.02)
+    refused = detaug(*scored, "--split", "train")
+    assert (refused.code, "is not one image of split 'train'" in refused.err) == (2, True)

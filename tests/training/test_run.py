@@ -88,3 +88,8 @@ def test_mixed_precision_learns_on_cuda(tmp_path, arch, precision):
     assert metrics["precision"] in ("bf16", "fp16")
     assert metrics["map50"] > 0.8
     assert Checkpoint.load(tmp_path).step == metrics["steps"]
+
+
+def test_eval_repeats_the_score_of_a_run_in_a_precision_chosen_by_hand(detaug, config, tmp_path):
+    metrics = train(config.updated({"train.precision": "fp16"}), tmp_path)
+    assert json.loads(detaug("eval", tmp_path, "--json").out)["results"][0]["map"] == metrics["map"]

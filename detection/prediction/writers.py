@@ -15,7 +15,7 @@ from typing import IO, Any
 from PIL import Image as Picture
 
 from detaug.detection.data.images import read_image
-from detaug.detection.prediction import Prediction
+from detaug.detection.prediction.sources import Prediction
 from detaug.detection.reports.drawing import draw_boxes
 from detaug.detection.reports.tables import csv_cell
 

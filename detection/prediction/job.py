@@ -16,7 +16,7 @@ from detaug.detection.data.findings import FileError
 from detaug.detection.data.images import find_images
 from detaug.detection.inference import Predictor
 from detaug.detection.outputs import MARKER
-from detaug.detection.prediction_files import coco_writer, csv_writer, picture_writer
+from detaug.detection.prediction.writers import coco_writer, csv_writer, picture_writer
 from detaug.detection.reports.progress import progress_bar
 
 log = logging.getLogger(__name__)

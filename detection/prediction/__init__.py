@@ -1,0 +1,1 @@
+"""Unlabelled images in; detections and pictures out."""
