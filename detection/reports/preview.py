@@ -74,7 +74,7 @@ def audit_table(audit: Audit) -> Table:
         (
             "(all)" if name is None else name,
             size or "(all)",
-            ", ".join(tally.culprits(*FATES)),
+            " and ".join(tally.culprits(*FATES)),
             f"{tally.boxes:,}",
             *(f"{tally.share(fate):.1%}" for fate in FATES),
         )
