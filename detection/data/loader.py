@@ -1,5 +1,6 @@
 """Augment each step's images and pack them, with their targets, for one copy to the device."""
 
+import gc
 import signal
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
@@ -131,4 +132,5 @@ class Steps(Dataset[list[Packed] | str]):
 
 def _start_worker(_: int) -> None:
     cv2.setNumThreads(0)
+    gc.freeze()  # or each collection would copy the pages of every object inherited by fork
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the trainer saves first, then stops its workers

@@ -18,7 +18,7 @@ def shapes_may_vary(tensor: Tensor) -> bool:
 
 def tracing() -> bool:
     """Whether a graph is being recorded, for `torch.compile` or an export."""
-    return torch.compiler.is_compiling() or bool(torch.jit.is_tracing())  # type: ignore[attr-defined]
+    return torch.compiler.is_compiling() or bool(torch.jit.is_tracing())  # type: ignore[attr-defined,no-untyped-call]
 
 
 def by_cell(levels: Sequence[Tensor]) -> Tensor:

@@ -15,7 +15,7 @@ _BREAKDOWNS = {
     "by_size": ("By object size", "size"),
     "by_iou": ("By IoU", "IoU"),
 }
-_UNTRAINED_MAP = 0.02
+UNTRAINED_MAP = 0.02
 
 
 def verdicts(comparison: Comparison) -> list[str]:
@@ -41,7 +41,7 @@ def verdicts(comparison: Comparison) -> list[str]:
         sentences.append(f"No clear difference in {which} {len(unclear)} comparisons.")
     if unclear:
         sentences.append("That does not show a tie: more seeds would narrow the interval.")
-    if max(fmean(row.maps) for row in comparison.rows) < _UNTRAINED_MAP:
+    if max(fmean(row.maps) for row in comparison.rows) < UNTRAINED_MAP:
         sentences.append("These runs learned almost nothing. Train longer before comparing.")
     return sentences
 

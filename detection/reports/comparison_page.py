@@ -51,10 +51,10 @@ def comparison_page(comparison: Comparison) -> str:
         per_class=words.breakdown_tables(comparison, "per_class"),
         by_size=words.breakdown_tables(comparison, "by_size"),
         by_iou=words.breakdown_tables(comparison, "by_iou"),
-        iou_plot=_by_iou(comparison),
-        map_curves=_learning_curves(comparison, "map", "validation mAP", 100),
-        loss_curves=_learning_curves(comparison, "loss", "training loss", 1),
-        samples={name: _samples(row) for name, row in policies.items()},
+        iou_plot=iou_plot(comparison),
+        map_curves=learning_curves(comparison, "map", "validation mAP", 100),
+        loss_curves=learning_curves(comparison, "loss", "training loss", 1),
+        samples={name: sample_pictures(row) for name, row in policies.items()},
         runs=words.runs_table(comparison),
         settings=Table(
             "Settings of the first run",
@@ -81,7 +81,7 @@ def _by_train_size(gains: Sequence[tuple[Row, Gain]], names: Sequence[str]) -> s
     )
 
 
-def _by_iou(comparison: Comparison) -> str:
+def iou_plot(comparison: Comparison) -> str:
     panels = {}
     for size, (reference, *others) in comparison.groups.items():
         theirs = reference.figures("by_iou")
@@ -99,7 +99,7 @@ def _by_iou(comparison: Comparison) -> str:
     )
 
 
-def _learning_curves(comparison: Comparison, key: str, label: str, scale: float) -> str:
+def learning_curves(comparison: Comparison, key: str, label: str, scale: float) -> str:
     def curve(row: Row) -> Line:
         steps: dict[float, list[float]] = {}
         for record in (record for run in row.runs for record in run.history if key in record):
@@ -119,7 +119,7 @@ def _names(comparison: Comparison) -> list[str]:
     return [row.arm.name for row in comparison.rows]
 
 
-def _samples(row: Row) -> list[str]:
+def sample_pictures(row: Row) -> list[str]:
     """The same training images for every policy, as the network sees them."""
     split, size = row.train, row.arm.config.data.image_size
     pipeline = load(row.arm.config.augment, size=size)

@@ -17,7 +17,7 @@ from detaug.detection.experiments.search.outcome import Outcome
 from detaug.detection.experiments.search.run import POLICY, REPORT, writing
 from detaug.detection.files import write_atomic
 from detaug.detection.reports import comparison as words
-from detaug.detection.reports.comparison_page import _by_iou, _learning_curves, _samples
+from detaug.detection.reports.comparison_page import iou_plot, learning_curves, sample_pictures
 from detaug.detection.reports.html import render
 from detaug.detection.reports.plots import Line, gain_plot, line_plot
 from detaug.detection.reports.scores import points
@@ -60,7 +60,7 @@ def verdicts(outcome: Outcome) -> list[str]:
             "Measure it on the validation split, which the search never saw, with "
             f"`detaug compare` and `--augment baseline --augment {POLICY}`.",
         ]
-    if max(np.mean(row.maps) for row in outcome.confirmation.rows) < words._UNTRAINED_MAP:
+    if max(np.mean(row.maps) for row in outcome.confirmation.rows) < words.UNTRAINED_MAP:
         sentences.append("These runs learned almost nothing. Train longer before searching.")
     return sentences
 
@@ -109,10 +109,10 @@ def search_page(outcome: Outcome) -> str:
             for breakdown in ("per_class", "by_size")
             for table in words.breakdown_tables(comparison, breakdown)
         ],
-        iou_plot=_by_iou(comparison),
-        map_curves=_learning_curves(comparison, "map", "held-out mAP", 100),
-        loss_curves=_learning_curves(comparison, "loss", "training loss", 1),
-        samples={row.arm.name: _samples(row) for row in comparison.rows},
+        iou_plot=iou_plot(comparison),
+        map_curves=learning_curves(comparison, "map", "held-out mAP", 100),
+        loss_curves=learning_curves(comparison, "loss", "training loss", 1),
+        samples={row.arm.name: sample_pictures(row) for row in comparison.rows},
         facts=Table(
             "",
             ["setting", "value"],

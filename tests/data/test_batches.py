@@ -1,6 +1,7 @@
-import os
+import re
 from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -15,6 +16,7 @@ from detaug.detection.data.samples import IGNORED, Samples
 from detaug.detection.models.interface import PADDING
 
 CPU = torch.device("cpu")
+STATUS = Path("/proc/self/status")
 
 
 @pytest.fixture
@@ -76,19 +78,16 @@ def test_any_worker_count_and_any_start_give_the_same_batches(split):
 
 
 class Reporting(Steps):
-    """Sends the worker's private memory and thread count along, in place of two seeds."""
+    """Sends the worker's memory and thread count along, in place of two seeds."""
 
     def __getitem__(self, step):
         parts = super().__getitem__(step)
-        with open("/proc/self/smaps_rollup") as file:  # noqa: PTH123
-            private_kb = sum(
-                int(line.split()[1]) for line in file if line.startswith("Private_Dirty")
-            )
-        parts[0].unpack(CPU).seeds[:2] = torch.tensor([private_kb, cv2.getNumThreads()])
+        heap_kb = int(re.search(r"RssAnon:\s*(\d+)", STATUS.read_text())[1])
+        parts[0].unpack(CPU).seeds[:2] = torch.tensor([heap_kb, cv2.getNumThreads()])
         return parts
 
 
-@pytest.mark.skipif(not os.access("/proc/self/smaps_rollup", os.R_OK), reason="needs Linux")
+@pytest.mark.skipif(not STATUS.exists(), reason="needs Linux")
 def test_a_worker_uses_one_thread_and_its_memory_stays_flat(split):
     large = split.subset(np.arange(400) % len(split))
     reports = [
