@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 FOLDERS := augment cli configs detection
-BENCHMARKS := training prediction scoring loading augmentation commands
+# For `make bench`: give a real data set, and a detector trained on it, for figures that mean more.
+DATA ?= build/shapes
+CHECKPOINT ?= build/demo
 
 .PHONY: install demo test lint types gpu-check bench gpu-bench docs
 
@@ -33,8 +35,19 @@ gpu-check: install
 	$(BIN)/pytest -m gpu
 	$(BIN)/detaug train demo
 
-bench: install
-	$(foreach name,$(BENCHMARKS),$(BIN)/python -m benchmarks.$(name) &&) true
+bench: install | $(DATA) $(CHECKPOINT)
+	$(BIN)/python -m benchmarks.training --data $(DATA)
+	$(BIN)/python -m benchmarks.prediction $(CHECKPOINT)
+	$(BIN)/python -m benchmarks.augmentation --photos $(DATA)
+	$(BIN)/python -m benchmarks.scoring
+	$(BIN)/python -m benchmarks.loading
+	$(BIN)/python -m benchmarks.commands
+
+build/shapes: | install
+	$(BIN)/python -c "from pathlib import Path; from detaug.detection.data.synthetic import make_shapes; make_shapes(Path('$@'), 128, 8, 640)"
+
+build/demo: | install
+	$(BIN)/detaug train demo --out $@
 
 gpu-bench: install
 	$(BIN)/python -m benchmarks.training --case retinanet --case faster_rcnn

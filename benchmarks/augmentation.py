@@ -1,6 +1,6 @@
 """Time detaug beside albumentations, on one thread, and print the ratios as Markdown.
 
-    python benchmarks/augmentation.py [--photos DIR] [--only pipelines|ops] [--rounds N]
+    python benchmarks/augmentation.py --photos DIR [--only pipelines|ops] [--rounds N]
 
 Both sides go through their public, validating call with the same photos and boxes, in alternating
 turns. The clock is CPU time. A ratio above 1 means that detaug is faster.
@@ -28,7 +28,6 @@ from detaug.detection.reports.tables import Table
 
 A = import_albumentations()
 GREY = (128, 128, 128)
-DATA = Path(os.environ.get("DETAUG_DATA", Path(__file__).parents[2] / "shared" / "data"))
 
 
 def counterpart(name, value, unit, p=1.0):
@@ -158,7 +157,7 @@ def race(pipeline, transforms, inputs, calls, rounds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--photos", type=Path, default=DATA / "coco_tiny80", help="JPEG folder")
+    parser.add_argument("--photos", type=Path, required=True, help="JPEG folder")
     parser.add_argument("--only", choices=["pipelines", "ops"])
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
@@ -166,7 +165,7 @@ def main():
     warnings.simplefilter("ignore")
     paths = sorted(options.photos.rglob("*.jpg"))[:8]
     if not paths:
-        parser.error(f"no .jpg files under {options.photos}; pass --photos")
+        parser.error(f"no .jpg files under {options.photos}")
     photos = [cv2.cvtColor(cv2.imread(str(path)), cv2.COLOR_BGR2RGB) for path in paths]
     figures = ["detaug ms", "albumentations ms", "Ratio", "Range"]
 

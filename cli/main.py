@@ -63,6 +63,8 @@ def main() -> None:
     logger.propagate = False
     try:
         app(prog_name="detaug")
+    except SystemExit as stop:
+        sys.exit(1 if stop.code == 130 else stop.code)  # typer's own status for Ctrl-C
     except (InputError, OSError, MemoryError, FloatingPointError) as error:
         say(f"error: {error}", style="red")
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -25,7 +25,7 @@ def default_folder(source: str, resume: bool) -> Path:
     name = Path(source).stem
     latest = folder = Path("runs") / name
     number = 1
-    while folder.exists():
+    while any(folder.glob("[!.]*")):  # a start that was refused leaves only a lock file
         number += 1
         latest, folder = folder, folder.with_name(f"{name}-{number}")
     return latest if resume else folder

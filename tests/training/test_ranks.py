@@ -48,6 +48,7 @@ def test_two_ranks_stop_together_and_resume(tiny, tmp_path, same_weights):
         assert any(line.startswith("step 5:") for line in process.stderr)
         process.send_signal(signal.SIGTERM)
         assert "Add --resume" in process.communicate(timeout=240)[1]
+    assert process.returncode == 1
     assert 5 <= Checkpoint.load(tmp_path / "two").step < 40
     subprocess.run(both, check=True, capture_output=True, timeout=240)
     train(load_config("demo", settings), tmp_path / "one")

@@ -61,6 +61,7 @@ def test_the_evaluation_batch_size_does_not_move_detections(trained):
 
 def test_default_folders_are_numbered(detaug, tiny, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    assert detaug("train", "demo", *tiny, "model.backbone=mistyped").code == 2
     folders = [
         json.loads(detaug("train", "demo", *tiny, "--json", *extra).out)["out"]
         for extra in ([], [], ["--resume"])
