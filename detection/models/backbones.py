@@ -38,8 +38,11 @@ class Backbone(nn.Module):
         freeze(self.body, max(early, default=None), self.used, settings.norm == "frozen")
 
     def forward(self, images: Tensor) -> list[Tensor]:
+        # A CPU vectorises along whole rows; over three channels it takes ten times as long.
+        mean, std = (values.repeat(images.shape[2]) for values in (self.mean, self.std))
+        rows = (images.flatten(2).float() - mean).div_(std)
         # Permuting (B, H, W, 3) gives channels-last memory with no copy.
-        pixels = (images - self.mean).div_(self.std).permute(0, 3, 1, 2)
+        pixels = rows.view(images.shape).permute(0, 3, 1, 2)
         outputs = self.body(functional.pad(pixels, (self.margin,) * 4) if self.margin else pixels)
         features = []
         for index, stride in zip(self.used, self.strides, strict=True):

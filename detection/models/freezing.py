@@ -9,6 +9,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torchvision.ops import FrozenBatchNorm2d
 
+from detaug.detection.models.depthwise import conv2d
+
 
 class FrozenNorm(FrozenBatchNorm2d):  # type: ignore[misc]
     """BatchNorm with fixed statistics, and the activation that timm may have put inside it."""
@@ -46,7 +48,7 @@ class FoldedConv(nn.Module):
         scale, shift = self.norms[0].scale_and_shift()
         if self.bias is not None:
             shift = shift + self.bias * scale
-        return functional.conv2d(x, self.weight * scale.view(-1, 1, 1, 1), shift, *self.geometry)
+        return conv2d(x, self.weight * scale.view(-1, 1, 1, 1), shift, *self.geometry)
 
 
 def freeze(body: nn.Module, early: int | None, used: Sequence[int], all_norms: bool) -> None:
