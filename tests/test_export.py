@@ -133,7 +133,7 @@ def test_a_wrong_model_is_not_written(detaug, checkpoint, tmp_path, monkeypatch,
 def test_the_missing_extra_is_named(detaug, trained, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     result = detaug("export", trained, "--out", tmp_path / "model.onnx")
-    assert (result.code, "pip install 'detaug[onnx]'" in result.err) == (2, True)
+    assert (result.code, "pip install onnxruntime" in result.err) == (2, True)
 
 
 def test_the_checkpoint_is_not_overwritten(detaug, trained, tmp_path):

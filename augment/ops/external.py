@@ -26,7 +26,7 @@ _ONE_AT_A_TIME = threading.Lock()  # a transform holds its generators between se
 
 def import_albumentations() -> Any:
     if find_spec("albumentations") is None:
-        raise InputError("this needs albumentations: pip install 'detaug[albumentations]'.")
+        raise InputError("this needs albumentations: pip install albumentations==2.0.8")
     os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # or else importing it asks PyPI for news
     return import_module("albumentations")
 

@@ -21,7 +21,7 @@ def export(
 ) -> dict[str, Any]:
     """Write `out` if onnxruntime finds what the checkpoint finds, and describe the result."""
     if missing := [name for name in ("onnx", "onnxruntime") if not find_spec(name)]:
-        raise InputError(f"export needs {' and '.join(missing)}: pip install 'detaug[onnx]'")
+        raise InputError(f"export needs {' and '.join(missing)}: pip install {' '.join(missing)}")
     if out.suffix.lower() != ".onnx" or out.is_dir():
         raise InputError(f"--out {str(out)!r} must name an .onnx file, such as model.onnx.")
     if out.resolve() == checkpoint.resolve():

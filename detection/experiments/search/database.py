@@ -42,7 +42,7 @@ def connected(url: URL) -> Iterator[RDBStorage]:
     try:
         storage = _connect(url)
     except ImportError:
-        remedy = "For PostgreSQL: pip install 'detaug[postgres]'."
+        remedy = "For PostgreSQL: pip install 'psycopg[binary]'."
         raise InputError(f"--storage: its database driver is not installed. {remedy}") from None
     except (SQLAlchemyError, StorageInternalError, RuntimeError) as error:
         raise InputError(f"cannot open {_named(url)}: {_cause(error, url)}") from None
