@@ -71,6 +71,8 @@ def line_plot(
                 axes.set_xscale("log")
                 axes.set_xticks(log_ticks, [f"{tick:,}" for tick in log_ticks])
                 axes.minorticks_off()
+            elif all(np.asarray(line.x).dtype.kind == "i" for line in lines.values()):
+                axes.locator_params("x", integer=True)
             if gains:
                 axes.axhline(0, color="#566072", lw=1)
         for axes in grid[len(panels) :]:

@@ -57,8 +57,8 @@ def verdicts(outcome: Outcome) -> list[str]:
         sentences = [
             f"The searched policy {claim}: {figures}.",
             f"It is baseline with {summary(point)}.",
-            "Measure it on the validation split, which the search never saw, with "
-            f"`detaug compare` and `--augment baseline --augment {POLICY}`.",
+            "Measure it on the validation split, which the search never saw: run detaug compare "
+            f"with --augment baseline --augment {POLICY}.",
         ]
     if max(np.mean(row.maps) for row in outcome.confirmation.rows) < words.UNTRAINED_MAP:
         sentences.append("These runs learned almost nothing. Train longer before searching.")
