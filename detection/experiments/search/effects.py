@@ -41,7 +41,8 @@ _SWITCHES = {
 }
 _PLUGIN = Prior(0.2, 1.2, 1.0)
 _SHARED = {
-    "turns": Prior(0.0, 1.0),  # where "up" means nothing, both help; elsewhere both hurt
+    # Where "up" means nothing, both help. Most photos have one, and trials overlook the harm.
+    "turns": Prior(-1.5, 1.0),
     "load": Prior(0.0, 0.3),  # little data and long training favour all of them
     "load squared": Prior(-0.04, 0.03),  # there is such a thing as too much
 }
