@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.grad import conv2d_weight
 
 from detaug.detection.models.sparse import shapes_may_vary
 
@@ -30,21 +31,22 @@ def conv2d(
     if not (shapes_may_vary(x) and learning and depthwise) or isinstance(padding, str):
         return functional.conv2d(x, weight, bias, stride, padding, dilation, groups)
     dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else x.dtype
-    y: Tensor = _Depthwise.apply(x.to(dtype), weight.to(dtype), bias.to(dtype), stride, padding)  # type: ignore[no-untyped-call]
+    y: Tensor = _Depthwise.apply(x.to(dtype), weight.to(dtype), bias.to(dtype), stride, padding)
     return y
 
 
 class _Depthwise(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, *geometry: Pair) -> Tensor:
+    def forward(
+        ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, stride: Pair, padding: Pair
+    ) -> Tensor:
         ctx.save_for_backward(x, weight)
-        ctx.geometry = geometry
-        return functional.conv2d(x, weight, bias, *geometry, groups=len(weight))
+        ctx.geometry = stride, padding
+        return functional.conv2d(x, weight, bias, stride, padding, groups=len(weight))
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         (grad,), (x, weight), (stride, padding) = grads, ctx.saved_tensors, ctx.geometry
-        geometry = {"stride": stride, "padding": padding, "groups": len(weight)}
         to_input = None
         if ctx.needs_input_grad[0]:
             dtype = x.dtype if stride == (1, 1) else torch.promote_types(x.dtype, torch.float32)
@@ -54,7 +56,7 @@ class _Depthwise(torch.autograd.Function):
                 *((1, 1), False, (0, 0), len(weight), (True, False, False)),
             )[0].to(x.dtype)
         if max(weight.shape[2:]) <= 3:
-            to_weight = torch.nn.grad.conv2d_weight(x, weight.shape, grad, **geometry)  # type: ignore[no-untyped-call]
+            to_weight = conv2d_weight(x, weight.shape, grad, stride, padding, groups=len(weight))
         else:
             to_weight = _correlate(x, grad, weight.shape, stride, padding)
         to_bias = grad.sum((0, 2, 3)) if ctx.needs_input_grad[2] else None
