@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import cv2
 import numpy as np
+import stringzilla
 
 from detaug.augment.errors import InputError
 from detaug.augment.resample import paint_of, resample, view
@@ -12,8 +13,7 @@ from detaug.augment.steps import Fill, Inside, Levels, Pixels, PixelStep, Table,
 
 Pass = list[Warp | Fill] | Table | Pixels | Inside
 
-_PAIRED_TABLES = int(cv2.__version__.split(".")[0]) >= 5  # which can look up 16-bit values
-_PAIRING_PAYS = 400_000  # bytes; below this, building the larger table costs more than it saves
+_BAND_BYTES = 131_072  # few enough to stay in the cache between the copy and the look-up
 
 # Once glibc has freed a block this large, it keeps smaller ones for reuse. Otherwise each sample
 # returns its images to the system and faults them in again, which can double the time.
@@ -68,17 +68,20 @@ def _compose(first: Table, second: Levels) -> Table:
 
 
 def _look_up(image: Image, levels: Levels) -> Image:
-    levels = np.ascontiguousarray(levels).reshape(256, 1, -1)
-    if not _PAIRED_TABLES or image.size < _PAIRING_PAYS or image.size % 2:
-        return cv2.LUT(image, levels)
-    # Looking up two bytes at once halves the work. Two pixels are the pairs RG, BR and GB.
-    wide = levels.reshape(256, -1).T.astype(np.uint16)
-    count = len(wide)
-    tables = [(wide[(2 * i + 1) % count, :, None] << 8 | wide[2 * i % count]) for i in range(count)]
-    pairs = np.ascontiguousarray(image).reshape(-1).view("<u2").reshape(1, -1, count)
-    return (
-        cv2.LUT(pairs, cv2.merge(tables).reshape(-1, 1, count)).view(np.uint8).reshape(image.shape)
-    )
+    """StringZilla looks bytes up with vector instructions, which OpenCV does not."""
+    tables = [column.tobytes() for column in levels.reshape(256, -1).T]
+    result = np.empty(image.shape, np.uint8)
+    rows = max(1, _BAND_BYTES // image[0].size)
+    for top in range(0, len(image), rows):
+        source, band = image[top : top + rows], result[top : top + rows]
+        if len(tables) == 1:
+            band[:] = source
+        planes = [band] if len(tables) == 1 else cv2.split(source)
+        for plane, table in zip(planes, tables, strict=True):
+            stringzilla.translate(plane.reshape(-1).data, table, inplace=True)
+        if len(tables) > 1:
+            cv2.merge(planes, band)
+    return result
 
 
 def _call(step: Pixels, image: Image) -> Image:
