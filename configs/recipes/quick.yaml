@@ -12,7 +12,7 @@ model:
 data:
   image_size: 320
 train:
-  max_steps: 2200
+  max_steps: 4000
   batch_size: 8
   optimizer: adamw
   lr: 0.002
