@@ -76,10 +76,11 @@ def _look_up(image: Image, levels: Levels) -> Image:
         source, band = image[top : top + rows], result[top : top + rows]
         if len(tables) == 1:
             band[:] = source
-        planes = [band] if len(tables) == 1 else cv2.split(source)
-        for plane, table in zip(planes, tables, strict=True):
-            stringzilla.translate(plane.reshape(-1).data, table, inplace=True)
-        if len(tables) > 1:
+            stringzilla.translate(band.reshape(-1).data, tables[0], inplace=True)
+        else:
+            planes = cv2.split(source)
+            for plane, table in zip(planes, tables, strict=True):
+                stringzilla.translate(plane.reshape(-1).data, table, inplace=True)
             cv2.merge(planes, band)
     return result
 
