@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from detaug.augment.policies import policy_document as policy_document
     from detaug.augment.policies import policy_yaml as policy_yaml
     from detaug.augment.policies import preset_names as preset_names
+    from detaug.augment.pool import Pool as Pool
     from detaug.augment.registry import load_plugins as load_plugins
     from detaug.augment.registry import op as op
     from detaug.augment.registry import operations as operations
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Affine": "geometry",
     "Pipeline": "pipeline",
+    "Pool": "pool",
     "Sample": "sample",
     "Scene": "scene",
     "load": "pipeline",

@@ -1,5 +1,6 @@
 """A policy followed by flip, scale jitter and padding: the object that a training loop calls."""
 
+import copy
 import math
 from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
@@ -21,6 +22,7 @@ from detaug.augment.policies import (
     all_steps,
     policy_document,
 )
+from detaug.augment.pool import Pool
 from detaug.augment.registry import load_plugins, origin
 from detaug.augment.resample import halve
 from detaug.augment.sample import MAX_SIDE, Image, Sample, Size, checked_sample
@@ -75,16 +77,11 @@ class Pipeline:
         """Augment an RGB uint8 (H, W, 3) image with xyxy pixel boxes (N, 4) and labels (N,).
 
         One seed gives one result; pass `(seed, epoch, index)` from a data set. `others` draws
-        another sample for mosaic and mixup, and `progress` is the fraction of training done.
+        another sample to mix with or paste from, and `progress` is the fraction of training done.
         """
 
-        def checked_other(rng: Generator) -> Sample:
-            assert others
-            other = others(rng)
-            return checked_sample(other.image, other.boxes, other.labels)
-
         sample, rng = checked_sample(image, boxes, labels), np.random.default_rng(seed)
-        return self.run(sample, rng, others=others and checked_other, progress=progress)
+        return self.run(sample, rng, others=others and _checking(others), progress=progress)
 
     def run(
         self,
@@ -149,6 +146,19 @@ class Pipeline:
         warp = Warp(mirrored((width, height)).then(matrix) if flip else matrix, canvas, MEAN_COLOUR)
         draft.add("resize", {"scale": jitter, "flip": flip}, warp)
         draft.drop_thinner_than(self.document["min_side_px"], "min_side_px")
+
+
+def _checking(others: Others) -> Others:
+    """The same source, with each of a caller's samples checked as it is drawn."""
+
+    def checked(other: Sample) -> Sample:
+        return checked_sample(other.image, other.boxes, other.labels)
+
+    if not isinstance(others, Pool):
+        return lambda rng: checked(others(rng))
+    pool, read = copy.copy(others), others.read
+    pool.read = lambda index: checked(read(index))
+    return pool
 
 
 def _restore(document: Document, size: int | None, origins: Sequence[Path | str]) -> Pipeline:

@@ -23,7 +23,17 @@ Arguments = Mapping[str, Any]
 
 ENTRY_POINT_GROUP = "detaug.ops"
 GROUPS = ("one_of", "some_of", "sequence")
-_FAMILIES = ("colour", "geometric", "in_boxes", "occlusion", "framing", "mixing", "external")
+_FAMILIES = (
+    "colour",
+    "quality",
+    "geometric",
+    "in_boxes",
+    "occlusion",
+    "framing",
+    "mixing",
+    "objects",
+    "external",
+)
 
 _ops: dict[str, "Op"] = {}
 _plugin_files: dict[str, Path] = {}  # by module name

@@ -15,6 +15,7 @@ Size = tuple[int, int]  # width, height
 Rect = tuple[int, int, int, int]  # x0, y0, x1, y1 in whole pixels, upper ends excluded
 Colour = tuple[int, int, int]
 
+IGNORED = -1  # the label of a region that is neither object nor background
 MAX_SIDE = 32_000  # OpenCV's warps address pixels with 16 bits
 
 
@@ -22,7 +23,7 @@ MAX_SIDE = 32_000  # OpenCV's warps address pixels with 16 bits
 class Sample:
     image: Image  # (H, W, 3) uint8, RGB
     boxes: Boxes  # (N, 4) float32, xyxy pixel edges; N may be 0
-    labels: Integers  # (N,) int64; any values, which follow their boxes
+    labels: Integers  # (N,) int64; any values, which follow their boxes; see IGNORED
 
     @property
     def size(self) -> Size:

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from numpy.random import Generator
 
+from detaug.augment.errors import InputError
+from detaug.augment.pool import Pool
 from detaug.augment.sample import Boxes, Integers, Sample, Size
 
 Others = Callable[[Generator], Sample]
@@ -26,3 +28,17 @@ class Scene(NamedTuple):
     def pixels(self, amount: float) -> float:
         """Convert an amount meant for a 640 px image to this image's pixels."""
         return amount if self.absolute else amount * max(self.size) / REFERENCE_SIDE
+
+    def other(self, rng: Generator, op: str) -> Sample:
+        """Another training sample. `op` is named in the error if there are none."""
+        if self.others is None:
+            raise InputError(
+                f"{op} needs other samples: pass others=, from a generator to a Sample."
+            )
+        return self.others(rng)
+
+    def other_by_class(self, rng: Generator, op: str) -> tuple[Sample, int] | None:
+        """A sample and the row of one of its objects, with every class equally likely."""
+        if not isinstance(self.others, Pool):
+            raise InputError(f"{op} draws by class: pass others=Pool(read, labels).")
+        return self.others.by_class(rng)

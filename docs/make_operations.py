@@ -7,7 +7,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from detaug.augment import Sample, load, operations
+from detaug.augment import Pool, Sample, load, operations
 from detaug.augment.describe import op_parameters
 from detaug.detection.reports.drawing import draw_boxes, sheet
 
@@ -27,11 +27,13 @@ side is 640 px, and scale with it. A pair such as `[0, 12]` is a range to draw f
 """
 TITLES = {
     "colour": "Colour",
+    "quality": "Image quality",
     "geometric": "Geometry",
     "in_boxes": "Inside boxes",
     "occlusion": "Occlusion",
     "framing": "Crop, pad and scale",
     "mixing": "Mixing images",
+    "objects": "Objects",
     "external": "Albumentations",
 }
 # Stronger than the defaults, to show in a small picture.
@@ -42,6 +44,7 @@ SHOWN = {
     "albumentations": {"transform": "MotionBlur", "arguments": {"blur_limit": [11, 11]}},
     "coarse_dropout": {"rate": 0.2, "resolution": 0.03},
     "edge_crop": {"amount_px": [20, 70]},
+    "paste": {"count": 4, "scale": [0.5, 0.7]},
     "random_adjust_brightness": {"max_delta": 0.6},
     "random_adjust_contrast": {"min_delta": 0.4, "max_delta": 0.4},
     "random_adjust_hue": {"max_delta": 0.4},
@@ -49,6 +52,7 @@ SHOWN = {
     "random_crop_image": {"max_area": 0.5},
     "random_jitter_boxes": {"ratio": 0.5},
     "random_patch_gaussian": {"min_patch_size": 240, "min_gaussian_stddev": 0.3},
+    "scale_and_fill": {"scale": 0.6},
     "scale_jitter": {"scale": 0.6},
     "solarize": {"magnitude": 5},
     "solarize_in_boxes": {"magnitude": 4},
@@ -102,11 +106,12 @@ def picture():
         canvas = (144, 108)
         if steps and steps[0]["op"] in ("random_rotation90", "mosaic", "random_crop_image"):
             pipeline = load(pipeline.document, 108)
-        result = pipeline.run(scene(), np.random.default_rng(6), canvas=canvas, others=other)
+        result = pipeline.run(scene(), np.random.default_rng(6), canvas=canvas, others=others)
         return draw_boxes(result.image, result.boxes, ["house", "tree"], result.labels)
 
-    def other(rng):
-        return load({"steps": [{"op": "affine", "translate": [-0.2, 0.2]}]}).run(scene(), rng)
+    moved = load({"steps": [{"op": "affine", "translate": [-0.2, 0.2]}]})
+    samples = [moved.run(scene(), np.random.default_rng(seed)) for seed in range(8)]
+    others = Pool(samples.__getitem__, [sample.labels for sample in samples])
 
     cells = [(drawn([]), "original")]
     for op in built_in():

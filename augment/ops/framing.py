@@ -11,7 +11,7 @@ from detaug.augment.geometry import areas, clip_boxes, placed, scaling, shift
 from detaug.augment.parameters import Fraction, Length, Range, Ratio, Rgb, Share, Zoom
 from detaug.augment.registry import Arguments, op
 from detaug.augment.resample import mean_colour
-from detaug.augment.sample import Boxes, Rect, Size
+from detaug.augment.sample import IGNORED, Boxes, Rect, Size
 from detaug.augment.scene import REFERENCE_SIDE, Scene
 from detaug.augment.steps import MEAN_COLOUR, SetBoxes, Step, Warp
 
@@ -53,9 +53,10 @@ def random_crop_image(
 
 
 def _crop_targets(scene: Scene) -> Boxes:
-    if not len(scene.boxes):
+    objects = scene.boxes[scene.labels != IGNORED]
+    if not len(objects):
         return np.array([(0, 0, *scene.size)], np.float32)
-    whole = np.trunc(clip_boxes(scene.boxes, scene.size))
+    whole = np.trunc(clip_boxes(objects, scene.size))
     return whole[areas(whole) >= 1]
 
 

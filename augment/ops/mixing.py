@@ -1,20 +1,24 @@
 """Operations that draw other training samples and combine them with this one."""
 
 import math
+from itertools import product
 from typing import Annotated
 
 import cv2
+import numpy as np
 from numpy.random import Generator
 from pydantic import Field
 
-from detaug.augment.errors import InputError
-from detaug.augment.geometry import Affine, move_boxes, scaling, shift
-from detaug.augment.parameters import Range, Rgb
+from detaug.augment.geometry import Affine, areas, clip_boxes, move_boxes, placed, scaling, shift
+from detaug.augment.parameters import Range, Rgb, Zoom
 from detaug.augment.registry import op
 from detaug.augment.resample import resample
-from detaug.augment.sample import Colour, Image, Sample, Size, size_of
+from detaug.augment.sample import IGNORED, Colour, Image, Sample, Size, size_of
 from detaug.augment.scene import Scene
-from detaug.augment.steps import MEAN_COLOUR, AddBoxes, Inside, Pixels, Step, Warp
+from detaug.augment.steps import MEAN_COLOUR, AddBoxes, Inside, Pixels, Redraw, SetBoxes, Step, Warp
+
+_MAX_CELLS = 36
+_RECOGNISABLE = 0.3  # the share of an object that must show
 
 
 @op(zoom=lambda _: 0.5)
@@ -38,7 +42,7 @@ def mosaic(
     own, *quadrants = rng.permutation(4).tolist()
     steps: list[Step] = [Warp(corner(own, scene.size), canvas, fill)]
     for quadrant in quadrants:
-        other, fit, size = _draw(scene, rng, "mosaic")
+        other, fit, size = _fitted(scene.other(rng, "mosaic"), scene)
         rect = corner(quadrant, size).cover((0, 0, *size), canvas)
         matrix = fit.then(corner(quadrant, size))
         steps.append(Inside(rect, _paste(other, matrix.then(shift(-rect[0], -rect[1])), fill)))
@@ -51,7 +55,7 @@ def mixup(
     scene: Scene, rng: Generator, alpha: Annotated[float, Field(gt=0, le=1000)] = 32.0
 ) -> list[Step]:
     """Blend with another image by a Beta(`alpha`, `alpha`) weight, keeping the boxes of both."""
-    other, fit, size = _draw(scene, rng, "mixup")
+    other, fit, size = _fitted(scene.other(rng, "mixup"), scene)
     canvas = (max(scene.size[0], size[0]), max(scene.size[1], size[1]))
     weight = rng.beta(alpha, alpha)
     paste = _paste(other, fit, MEAN_COLOUR).function
@@ -64,11 +68,44 @@ def mixup(
     return [*grow, Pixels(blend), AddBoxes(move_boxes(other.boxes, fit), other.labels)]
 
 
-def _draw(scene: Scene, rng: Generator, name: str) -> tuple[Sample, Affine, Size]:
+@op(zoom=lambda given: given["scale"][1])
+def scale_and_fill(scene: Scene, rng: Generator, scale: Range[Zoom] = (0.6, 1.2)) -> list[Step]:
+    """Scale jitter that fills the padding with other images at the same scale.
+
+    Use it with the policy's own `scale` at 1, which would otherwise pad again.
+    """
+    zoom, (width, height) = rng.uniform(*scale), scene.size
+    if zoom >= 1:
+        return [Warp(placed(scene.size, zoom, scene.size, rng.random(), rng.random()), scene.size)]
+    x, y = max(1, round(zoom * width)), max(1, round(zoom * height))
+    steps: list[Step] = [Warp(scaling(x / width, y / height), scene.size, MEAN_COLOUR)]
+    for left, top in list(product(range(0, width, x), range(0, height, y)))[1:_MAX_CELLS]:
+        right, bottom = min(left + x, width), min(top + y, height)
+        other, cell = scene.other(rng, "scale_and_fill"), (right - left, bottom - top)
+        fit = max(max(x, y) / max(other.size), cell[0] / other.size[0], cell[1] / other.size[1])
+        matrix = placed(other.size, fit, cell, rng.random(), rng.random())
+        boxes = move_boxes(other.boxes, matrix)
+        shown = clip_boxes(boxes, cell)
+        # A sliver of an object at the cell's edge is neither an object nor background.
+        labels = np.where(areas(shown) >= _RECOGNISABLE * areas(boxes), other.labels, IGNORED)
+        steps.append(Inside((left, top, right, bottom), _paste(other, matrix, MEAN_COLOUR)))
+        steps.append(AddBoxes(move_boxes(shown, shift(left, top)), labels))
+    return steps
+
+
+@op(probability=0.5)
+def rare_classes(scene: Scene, rng: Generator) -> list[Step]:
+    """Show another image instead, drawn so that every class is equally likely to be in it."""
+    if not (drawn := scene.other_by_class(rng, "rare_classes")):
+        return []
+    other, fit, size = _fitted(drawn[0], scene)
+    image = resample(other.image, [Warp(fit, size)])
+    swap = Redraw(lambda _: (image, SetBoxes(scene.boxes[:0], np.arange(0))))
+    return [swap, AddBoxes(move_boxes(other.boxes, fit), other.labels)]
+
+
+def _fitted(other: Sample, scene: Scene) -> tuple[Sample, Affine, Size]:
     """Another sample, the map that gives it this image's long side, and its size then."""
-    if scene.others is None:
-        raise InputError(f"{name} needs other samples: pass others=, from a generator to a Sample.")
-    other = scene.others(rng)
     zoom = max(scene.size) / max(other.size)
     width, height = (max(1, math.floor(length * zoom + 0.5)) for length in other.size)
     return other, scaling(width / other.size[0], height / other.size[1]), (width, height)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from detaug.augment.geometry import Points, overlap
+from detaug.augment.ops.quality import gaussian_noise
 from detaug.augment.parameters import Factor, Fraction, Length, Range, Ratio, Rgb, Share
 from detaug.augment.registry import op
 from detaug.augment.resample import mean_colour, view
@@ -82,13 +83,8 @@ def random_patch_gaussian(
     side = max(1, round(scene.pixels(side)))
     deviation = 255 * rng.uniform(min_gaussian_stddev, max_gaussian_stddev)
     x, y = (int(rng.random() * length) - side // 2 for length in scene.size)
-    seed = rng.bit_generator.random_raw()
-
-    def add_noise(patch: Image) -> Image:
-        noise = np.random.default_rng(seed).standard_normal(patch.shape, np.float32)
-        return cv2.addWeighted(patch, 1, noise, deviation, 0, dtype=cv2.CV_8U)
-
-    return Inside(overlap((x, y, x + side, y + side), (0, 0, *scene.size)), Pixels(add_noise))
+    square = overlap((x, y, x + side, y + side), (0, 0, *scene.size))
+    return Inside(square, gaussian_noise(scene, rng, deviation))
 
 
 @op()

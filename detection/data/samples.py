@@ -5,11 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from numpy.typing import NDArray
 
-from detaug.augment import Sample
+from detaug.augment import Pool, Sample
+from detaug.augment.sample import IGNORED
 from detaug.detection.data.images import read_image
 from detaug.detection.data.index import Split
-
-IGNORED = -1  # the label of a region that is neither object nor background
 
 
 class Samples:
@@ -18,6 +17,9 @@ class Samples:
     def __init__(self, split: Split, long_side: int | None, cache_mb: float = 0) -> None:
         self.split = split
         self.long_side = long_side
+        self._labels = np.where(split.ignored, IGNORED, split.labels).astype(np.int64)
+        #: Any sample, for operations that mix images.
+        self.draw = Pool(self.__getitem__, np.split(self._labels, split.offsets[1:-1]))
         self._cache: list[NDArray[np.uint8]] = []
         shrink = np.minimum(1, (long_side or np.inf) / split.sizes.max(1))
         if (3 * split.sizes.prod(1) * shrink**2).sum() <= cache_mb * 2**20:
@@ -32,18 +34,13 @@ class Samples:
     def __getitem__(self, index: int) -> Sample:
         image, rows = self.image(index), self.split.rows(index)
         scale = np.tile(image.shape[1::-1] / self.split.sizes[index], 2)
-        ignored = self.split.crowd[rows] | self.split.difficult[rows]
-        labels = np.where(ignored, IGNORED, self.split.labels[rows]).astype(np.int64)
-        return Sample(image, (self.split.boxes[rows] * scale).astype(np.float32), labels)
+        boxes = (self.split.boxes[rows] * scale).astype(np.float32)
+        return Sample(image, boxes, self._labels[rows])
 
     def image(self, index: int) -> NDArray[np.uint8]:
         if self._cache:
             return self._cache[index]
         return read_image(self.split.path(index), self.long_side)
-
-    def draw(self, rng: np.random.Generator) -> Sample:
-        """Any sample, for operations that mix images."""
-        return self[int(rng.integers(len(self)))]
 
 
 def needed_long_side(image_size: int, max_zoom: float) -> int | None:

@@ -14,6 +14,7 @@ from detaug.augment import Pipeline
 from detaug.augment.draft import Draft
 from detaug.augment.policies import all_steps
 from detaug.augment.registry import find_op
+from detaug.augment.sample import IGNORED
 from detaug.augment.visibility import Visibility
 from detaug.detection.data.batches import canvas_for, fitted
 from detaug.detection.data.index import Split
@@ -37,6 +38,7 @@ class Tally:
     """Box draws of one class and size, and for each fate a count by the operation responsible."""
 
     boxes: int = 0
+    added: int = 0  # by pasting or mixing; counted by class, not by size
     blame: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
 
     def share(self, fate: str) -> float:
@@ -83,7 +85,7 @@ class Audit:
 
     def to_json(self) -> dict[str, Any]:
         rows = [
-            {"class": name, "size": size, "boxes": tally.boxes}
+            {"class": name, "size": size, "boxes": tally.boxes, "added": tally.added}
             | {fate: tally.share(fate) for fate in FATES}
             | {"by": {fate: dict(tally.blame[fate].most_common()) for fate in FATES}}
             for name, size, tally in self.rows()
@@ -139,6 +141,11 @@ def audit(
             counted = np.flatnonzero(~(split.crowd[rows] | split.difficult[rows])).tolist()
             labels, buckets = split.labels[rows].tolist(), sizes[rows].tolist()
             assert draft.visibility
+            if any(choice.op == "rare_classes" and choice.acted for choice in draft.choices):
+                counted = []  # another image took this one's turn, which harms no box
+            for label in draft.scene.labels[draft.ids >= len(labels)].tolist():
+                for key in product((label, None), [None]) if label != IGNORED else ():
+                    result.tallies[key].added += 1
             for box in counted:
                 fates = list(_fates(draft.visibility, box))
                 for key in product((labels[box], None), (buckets[box], None)):

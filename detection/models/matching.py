@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from detaug.detection.data.samples import IGNORED
+from detaug.augment.sample import IGNORED
 from detaug.detection.models.anchors import Anchors
 from detaug.detection.models.boxes import area, centre, intersection, iou, take
 from detaug.detection.models.interface import Batch

@@ -70,6 +70,7 @@ def preview_grid(
 
 
 def audit_table(audit: Audit) -> Table:
+    adds = any(tally.added for _, _, tally in audit.rows())
     rows = [
         (
             "(all)" if name is None else name,
@@ -77,16 +78,17 @@ def audit_table(audit: Audit) -> Table:
             " and ".join(tally.culprits(*FATES)),
             f"{tally.boxes:,}",
             *(f"{tally.share(fate):.1%}" for fate in FATES),
+            *[f"{tally.added:,}" if size is None else ""] * adds,
         )
         for name, size, tally in audit.rows()
-        if size or name is None
+        if size or name is None or adds
     ]
     title = f"What becomes of the boxes, over {audit.draws:,} draws of {audit.images:,} images"
     note = (
         f"Cut and hidden boxes keep their label, with {NOTICEABLE:.0%} or more out of frame or "
         "covered. Sizes are COCO's, in the image file's pixels; resize is the scale jitter."
     )
-    header = ["Class", "Size", "Mostly by", "Boxes", *map(str.title, FATES)]
+    header = ["Class", "Size", "Mostly by", "Boxes", *map(str.title, FATES), *["Added"] * adds]
     return Table(title, header, rows, note, text_columns=3)
 
 

@@ -4,12 +4,14 @@ import cv2
 import numpy as np
 import pytest
 
-from detaug.augment import Sample, load, operations, registry
+from detaug.augment import Pool, Sample, load, operations, registry
 
 _REQUIRED = {
     "affine": {"degrees": [-40, 40], "translate": [-0.2, 0.2], "scale": [0.6, 1.5], "shear": 0.2},
     "affine_choice": {"matrices": [[[0.9, 0.3, 0.1], [-0.2, 1.1, 0]], [[0, 1, 0], [1, 0, 0]]]},
     "albumentations": {"transform": "Affine", "arguments": {"rotate": [-30, 30]}},
+    "paste": {"count": 6, "scale": [0.4, 0.8], "flip": 0.5, "degrees": [-20, 20]},
+    "gaussian_blur": {"magnitude": [15, 20]},
     "adjust_gamma": {"gamma": 1.5},
 }
 
@@ -36,12 +38,18 @@ def photo():
 
 
 @pytest.fixture(scope="session")
-def apply(photo):
+def pool():
+    """From some samples to the `others` that draws among them."""
+    return lambda *samples: Pool(samples.__getitem__, [sample.labels for sample in samples])
+
+
+@pytest.fixture(scope="session")
+def apply(photo, pool):
     """Run one step on a sample, with pixel amounts taken literally."""
 
     def run(op, sample=photo, seed=0, settings=(), **parameters):
         policy = {"steps": [{"op": op, **parameters}], "pixels": "absolute", **dict(settings)}
-        return load(policy).run(sample, np.random.default_rng(seed), others=lambda rng: photo)
+        return load(policy).run(sample, np.random.default_rng(seed), others=pool(photo))
 
     return run
 

@@ -4,19 +4,26 @@ import cv2
 import numpy as np
 import pytest
 
-from detaug.augment import Sample, load, operations, preset_names
+from detaug.augment import Pool, Sample, load, operations, preset_names
 from detaug.augment.execute import execute, fuse
 from detaug.augment.steps import Table
 
 OPS = [name for name, op in operations().items() if op.family != "plugin"]
 # These may give pixels an object's colour, or move its box on purpose.
-UNTRACEABLE = ("random_patch_gaussian", "random_jitter_boxes", "mixup", "solarize_in_boxes")
+UNTRACEABLE = (
+    "gaussian_noise",
+    "jpeg",
+    "random_patch_gaussian",
+    "random_jitter_boxes",
+    "mixup",
+    "solarize_in_boxes",
+)
 TRACEABLE = [
     name
     for name in OPS
     if operations()[name].family != "colour" and name not in (*UNTRACEABLE, "equalize_in_boxes")
 ]
-RED, GREEN, BLUE = 7, -1, 2**40
+RED, GREEN, BLUE = 7, -3, 2**40
 
 
 def painted(rng):
@@ -31,6 +38,9 @@ def painted(rng):
     return Sample(image, np.array(boxes, np.float32), np.array([RED, GREEN, BLUE]))
 
 
+PAINTED = Pool(lambda index: painted(np.random.default_rng(index)), [[RED, GREEN, BLUE]] * 50)
+
+
 def object_pixels(sample, label):
     channel = (RED, GREEN, BLUE).index(label)
     others = np.delete(sample.image, channel, axis=2).max(axis=2)
@@ -40,14 +50,16 @@ def object_pixels(sample, label):
 
 def assert_objects_are_in_their_boxes(sample, context):
     for label in RED, GREEN, BLUE:
-        points, boxes = object_pixels(sample, label)[:, None], sample.boxes[sample.labels == label]
+        points, own = object_pixels(sample, label)[:, None], np.isin(sample.labels, (label, -1))
+        boxes = sample.boxes[own]
         inside = ((points >= boxes[:, :2] - 1) & (points <= boxes[:, 2:] + 1)).all(axis=2)
         assert inside.any(axis=1).all(), context
 
 
 def keeping_all(step):
-    """A crop's threshold drops boxes of objects that still show, on purpose."""
-    return step | {"overlap_thresh": 0} if step["op"] == "random_crop_image" else step
+    """A crop and a paste leave a sliver of an object without a box, on purpose."""
+    changes = {"random_crop_image": {"overlap_thresh": 0}, "paste": {"max_neighbour": 0}}
+    return step | changes.get(step["op"], {})
 
 
 def assert_valid(sample):
@@ -65,7 +77,7 @@ def test_painted_objects_stay_in_the_boxes_with_their_labels(name, steps):
     seen = 0
     for seed in range(12):
         rng = np.random.default_rng(seed)
-        result = pipeline.run(painted(rng), rng, others=painted)
+        result = pipeline.run(painted(rng), rng, others=PAINTED)
         assert_objects_are_in_their_boxes(result, seed)
         seen += len(object_pixels(result, GREEN))
     assert seen
@@ -78,7 +90,7 @@ def test_random_pipelines_keep_objects_in_their_boxes(steps):
         rng = np.random.default_rng(seed)
         chosen = [keeping_all(steps[name]) for name in rng.choice(names, rng.integers(2, 5))]
         pipeline = load({"steps": chosen, "min_side_px": 0.01}, size=128)
-        result = pipeline.run(painted(rng), rng, others=painted, canvas=(128, 96))
+        result = pipeline.run(painted(rng), rng, others=PAINTED, canvas=(128, 96))
         assert result.image.shape == (96, 128, 3)
         assert_valid(result)
         assert_objects_are_in_their_boxes(result, (seed, chosen))
@@ -102,10 +114,11 @@ def test_boxes_fit_their_objects_when_nothing_turns_or_covers(steps):
 
 
 @pytest.mark.parametrize("name", OPS)
-def test_op_acts_repeatably_and_leaves_its_input_alone(name, steps, photo):
+def test_op_acts_repeatably_and_leaves_its_input_alone(name, steps, photo, pool):
     pipeline = load({"steps": [steps[name]]})
+    other = Sample(photo.image[::-1], photo.boxes, photo.labels)
     given = [photo.image.copy(), photo.boxes.copy(), photo.labels.copy()]
-    first, again = (pipeline(*given, seed=1, others=lambda rng: photo) for _ in range(2))
+    first, again = (pipeline(*given, seed=1, others=pool(other)) for _ in range(2))
     assert_valid(first)
     for field, array in zip(("image", "boxes", "labels"), given, strict=True):
         assert np.array_equal(array, getattr(photo, field))
@@ -115,7 +128,7 @@ def test_op_acts_repeatably_and_leaves_its_input_alone(name, steps, photo):
 
 
 @pytest.mark.parametrize("name", OPS)
-def test_op_accepts_extreme_shapes_with_and_without_boxes(name, steps):
+def test_op_accepts_extreme_shapes_with_and_without_boxes(name, steps, pool):
     for size in None, 32:
         pipeline = load({"steps": [steps[name]]}, size)
         for seed, (width, height) in enumerate([(1, 1), (1, 300), (300, 1), (2, 3), (701, 2)]):
@@ -123,7 +136,7 @@ def test_op_accepts_extreme_shapes_with_and_without_boxes(name, steps):
             for boxes in [], [[0, 0, width, height]]:
                 sample = Sample(image, np.reshape(boxes, (-1, 4)), np.arange(len(boxes)))
                 args = (image, boxes, sample.labels, seed)
-                result = pipeline(*args, others=lambda rng, sample=sample: sample)
+                result = pipeline(*args, others=pool(sample))
                 assert_valid(result)
                 assert boxes or result.boxes.shape == (0, 4)
 

@@ -64,6 +64,21 @@ def test_a_patch_that_wipes_out_a_class_is_warned_of(preview, min_visible, fate)
     assert SMALL in warning and "cutout_in_boxes" in warning
 
 
+def test_the_audit_counts_pasted_boxes_and_what_they_hide(preview):
+    step = {"op": "paste", "count": 1, "scale": 0.75, "max_cover": 1, "max_neighbour": 1}
+    rows, _ = audited(preview("--json", step=step))
+    assert rows[None, None]["added"] == 200
+    assert rows[SMALL, None]["added"] == pytest.approx(100, abs=25)
+    assert list(rows[LARGE, None]["by"]["hidden"]) == ["paste"]
+    assert "Added" in preview(step=step).out and "Added" not in preview().out
+
+
+def test_an_image_that_gives_way_to_a_rare_class_has_lost_no_box(preview):
+    rows, warnings = audited(preview("--json", step={"op": "rare_classes", "probability": 0.8}))
+    assert rows[None, None]["dropped"] == 0 and not warnings
+    assert rows[None, None]["boxes"] + rows[None, None]["added"] == 400
+
+
 def test_a_crop_that_rarely_fires_is_warned_of(preview):
     crop = {"op": "random_crop_image"}
     assert "fires in only" in preview(step=crop | {"min_area": 0.001, "max_area": 0.005}).err

@@ -9,10 +9,11 @@ import pytest
 import torch
 
 from detaug.augment import Sample, load
+from detaug.augment.sample import IGNORED
 from detaug.detection.data.batches import Order, canvas_for
 from detaug.detection.data.load import read_dataset
 from detaug.detection.data.loader import Steps, pack
-from detaug.detection.data.samples import IGNORED, Samples
+from detaug.detection.data.samples import Samples
 from detaug.detection.models.interface import PADDING
 
 CPU = torch.device("cpu")

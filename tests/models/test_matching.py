@@ -3,7 +3,7 @@ import pytest
 import torch
 from torchvision.ops import box_iou
 
-from detaug.detection.data.samples import IGNORED
+from detaug.augment.sample import IGNORED
 from detaug.detection.models.anchors import anchor_shapes, lay_out
 from detaug.detection.models.matching import Matches, match_adaptively, match_by_iou, sample
 from detaug.detection.settings import ModelSettings

@@ -8,7 +8,7 @@ from torchvision.models.detection import _utils as reference
 from torchvision.models.detection.ssd import SSD
 from torchvision.ops import box_iou
 
-from detaug.detection.data.samples import IGNORED
+from detaug.augment.sample import IGNORED
 from detaug.detection.models.anchors import lay_out
 from detaug.detection.models.interface import Batch
 

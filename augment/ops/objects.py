@@ -1,0 +1,193 @@
+"""Operations that add and remove whole objects. They need boxes only."""
+
+from typing import Annotated, Literal
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
+from pydantic import Field
+
+from detaug.augment.cuts import Cut, Patch, Shape, around
+from detaug.augment.geometry import BoxRule, areas, move_boxes, shift
+from detaug.augment.parameters import Degrees, Fraction, Range, Zoom
+from detaug.augment.registry import op
+from detaug.augment.sample import IGNORED, Boxes, Rect, Sample, Size
+from detaug.augment.scene import Scene
+from detaug.augment.steps import AddBoxes, SetBoxes, Step
+
+Count = Annotated[int, Field(ge=0, le=200)]
+
+_PLACES_TRIED = 24
+_FREE_ZOOM = 1.5  # enlarging an object this much is not worth decoding every image larger
+_ANYWHERE = (1.0, 1.0)
+
+
+@op(zoom=lambda given: max(1, given["scale"][1] / _FREE_ZOOM))
+def paste(
+    scene: Scene,
+    rng: Generator,
+    count: Range[Count] = (1, 8),
+    scale: Range[Zoom] = (0.7, 1.3),
+    rare_classes: Fraction = 0.0,
+    shape: Shape = "box",
+    margin: Fraction = 0.08,
+    flip: Fraction = 0.0,
+    degrees: Range[Degrees] = (0, 0),
+    box_rule: BoxRule = "corners",
+    recolour: Fraction = 0.0,
+    drift: tuple[Fraction, Fraction] = _ANYWHERE,
+    max_cover: Fraction = 0.25,
+    max_neighbour: Fraction = 0.4,
+    neighbours: Literal["skip", "keep"] = "skip",
+    empty_patches: Range[Count] = (0, 0),
+    hide: Fraction = 0.0,
+) -> list[Step]:
+    """Cut up to `count` objects out of other images, and blend them into this one.
+
+    Each is cut with a `margin`, a share of its sides, over which it fades out. `shape` cuts along
+    the box, the ellipse inside it, or the pixels whose colour differs from the cut's rim. With
+    chance `rare_classes`, the class is drawn evenly first. An object is scaled by `scale`,
+    mirrored with chance `flip`, turned by `degrees`, and made up to `recolour` brighter or darker
+    with a slight tint. It lands within `drift`, shares of the width and height, of where it was,
+    and is left out if every place tried would cover more than `max_cover` of some box. A cut that
+    holds more than `max_neighbour` of another object is skipped, or with `neighbours: keep`
+    brings that object's box along. `empty_patches` pastes background too, so that a seam does not
+    mark an object. `hide` is the chance that each of this image's own objects is covered with
+    background and loses its box.
+    """
+    room = _Room(scene, max_cover)
+    steps = _hidden(scene, rng, room, hide, margin) if hide else []
+    empties, objects = (int(rng.integers(low, high + 1)) for low, high in (empty_patches, count))
+    boxes, labels = [], []
+    for number in range(empties + objects):
+        if not (drawn := _draw_object(scene, rng, rare_classes)):
+            continue
+        other, row = drawn
+        solid = tuple(other.boxes[row].tolist())
+        rect = around(solid, margin, other.size)
+        if not rect[2] or solid[2] <= solid[0] or solid[3] <= solid[1]:
+            continue
+        if number < empties:
+            rows, cut = np.arange(0), _emptied(Cut(other.image, rect, solid, shape), other, rng)
+        else:
+            rows = _held(other, row, rect, max_neighbour)
+            cut = Cut(other.image, rect, solid, shape if len(rows) == 1 else "box")
+            if (len(rows) > 1 and neighbours == "skip") or IGNORED in other.labels[rows]:
+                continue
+        if not cut:
+            continue
+        size, mirror, turn = rng.random(3).tolist()
+        zoom = (scale[0] + size * (scale[1] - scale[0])) * max(scene.size) / max(other.size)
+        patch = Patch(cut, zoom, mirror < flip, degrees[0] + turn * (degrees[1] - degrees[0]))
+        was = [(cut.rect[axis] + cut.rect[axis + 2]) / (2 * other.size[axis]) for axis in (0, 1)]
+        if not (corner := room.claim(_places(rng, patch.size, scene.size, was, drift))):
+            continue
+        steps.append(patch.at(*corner, _gains(rng, recolour) if recolour else None))
+        if len(rows):
+            shown = np.minimum(np.maximum(other.boxes[rows], rect[:2] * 2), rect[2:] * 2)
+            matrix = patch.matrix.then(shift(*corner))
+            boxes.append(move_boxes(shown.astype(np.float32), matrix, box_rule))
+            labels.append(other.labels[rows])
+            room.add(boxes[-1])
+    return [*steps, AddBoxes(np.concatenate(boxes), np.concatenate(labels))] if boxes else steps
+
+
+class _Room:
+    """The objects of an image, and how many more pixels of each may be covered."""
+
+    def __init__(self, scene: Scene, max_cover: float) -> None:
+        self._max_cover = max_cover
+        self._boxes = scene.boxes
+        self._spare = np.where(scene.labels == IGNORED, np.inf, max_cover * areas(scene.boxes))
+
+    def claim(self, rects: Boxes, removing: int | None = None) -> tuple[int, int] | None:
+        """Take the first rectangle that covers no object too much, and return its corner."""
+        covered = _shared(rects, self._boxes)
+        if removing is not None:
+            covered[:, removing] = 0
+        fits = (covered <= self._spare).all(axis=1)
+        if not fits.any():
+            return None
+        first = fits.argmax()
+        self._spare = self._spare - covered[first]
+        if removing is not None:
+            self._spare[removing] = np.inf
+        return int(rects[first, 0]), int(rects[first, 1])
+
+    def add(self, boxes: Boxes) -> None:
+        self._boxes = np.concatenate([self._boxes, boxes])
+        self._spare = np.concatenate([self._spare, self._max_cover * areas(boxes)])
+
+
+def _draw_object(scene: Scene, rng: Generator, by_class: float) -> tuple[Sample, int] | None:
+    if by_class and rng.random() < by_class:
+        return scene.other_by_class(rng, "paste's rare_classes")
+    other = scene.other(rng, "paste")
+    rows = np.flatnonzero(other.labels != IGNORED)
+    return (other, int(rows[int(rng.random() * len(rows))])) if len(rows) else None
+
+
+def _held(sample: Sample, row: int, rect: Rect, max_neighbour: float) -> NDArray[np.intp]:
+    """The rows of an object, of neighbours that its cut shows, and of ignored regions in it."""
+    inside = _shared(np.array([rect], np.float32), sample.boxes)[0]
+    held = inside > max_neighbour * areas(sample.boxes) * (sample.labels != IGNORED)
+    held[row] = True
+    return np.flatnonzero(held)
+
+
+def _emptied(cut: Cut, source: Sample, rng: Generator) -> Cut | None:
+    """The same cut, moved to a part of its image where there is no box."""
+    x0, y0, x1, y1 = cut.rect
+    rects = _places(rng, (x1 - x0, y1 - y0), source.size, (0.5, 0.5), _ANYWHERE)
+    free = rects[~_shared(rects, source.boxes).any(axis=1)]
+    return cut.moved(int(free[0, 0]), int(free[0, 1])) if len(free) else None
+
+
+def _hidden(scene: Scene, rng: Generator, room: _Room, chance: float, margin: float) -> list[Step]:
+    steps: list[Step] = []
+    kept = np.ones(len(scene.boxes), bool)
+    for row in np.flatnonzero((rng.random(len(kept)) < chance) & (scene.labels != IGNORED)):
+        solid, other = tuple(scene.boxes[row].tolist()), scene.other(rng, "paste")
+        rect = around(solid, margin, scene.size)
+        cut = _emptied(Cut(other.image, rect, solid), other, rng) if rect[2] else None
+        if cut and (corner := room.claim(np.array([rect], np.float32), removing=int(row))):
+            steps.append(Patch(cut, 1).at(*corner))
+            kept[row] = False
+    return [*steps, SetBoxes(scene.boxes[kept], np.flatnonzero(kept))] if steps else []
+
+
+def _places(
+    rng: Generator,
+    size: Size,
+    within: Size,
+    centre: list[float] | tuple[float, float],
+    drift: tuple[float, float],
+) -> Boxes:
+    """Rectangles of `size` in an image, centred within `drift` of `centre`; both are shares."""
+    lows, spans = [], []
+    for length, whole, middle, reach in zip(size, within, centre, drift, strict=True):
+        if length > whole:
+            return np.empty((0, 4), np.float32)
+        low, high = (
+            min(max(round((middle + way) * whole - length / 2), 0), whole - length)
+            for way in (-reach, reach)
+        )
+        lows.append(low)
+        spans.append(high - low + 1)
+    corners = np.floor(rng.random((_PLACES_TRIED, 2)) * spans) + lows
+    return np.concatenate([corners, np.add(corners, size)], axis=1, dtype=np.float32)
+
+
+def _shared(rects: Boxes, boxes: Boxes) -> NDArray[np.float32]:
+    """The area that each rectangle has in common with each box."""
+    sides = np.minimum(rects[:, None, 2:], boxes[:, 2:])
+    sides -= np.maximum(rects[:, None, :2], boxes[:, :2])
+    np.maximum(sides, 0, out=sides)
+    shared: NDArray[np.float32] = sides[..., 0] * sides[..., 1]
+    return shared
+
+
+def _gains(rng: Generator, recolour: float) -> NDArray[np.float64]:
+    light, *tint = rng.uniform(-recolour, recolour, 4).tolist()
+    gains: NDArray[np.float64] = (1 + light) * (1 + np.array(tint) / 4)
+    return gains
