@@ -69,9 +69,9 @@ class Draft:
 
     def keep(self, rows: NDArray[Any], op: str) -> None:
         """The one place where boxes are filtered, so that labels cannot fall out of step."""
-        size, boxes, labels, absolute, others = self.scene
+        size, boxes, labels = self.scene[:3]
         before, self.ids = self.ids, self.ids[rows]
-        self.scene = Scene(size, boxes[rows], labels[rows], absolute, others)
+        self.scene = Scene(size, boxes[rows], labels[rows], *self.scene[3:])
         if self.visibility:
             gone = set(before.tolist()) - set(self.ids.tolist())
             self.visibility.dropped_by.update(dict.fromkeys(gone, op))
@@ -92,7 +92,9 @@ class Draft:
     def _warp(self, step: Warp, op: str) -> None:
         if max(step.size) > MAX_SIDE:
             raise InputError(f"op {op!r} made a {step.size} image; the limit is {MAX_SIDE:,} px.")
-        boxes = self.scene.boxes
+        boxes, (a, b, _, c, d, _) = self.scene.boxes, step.matrix
+        if self.scene.mirror_labels and a * d < b * c:
+            self.scene = self.scene._replace(labels=self.scene.mirrored(self.scene.labels))
         if len(boxes):
             boxes = move_boxes(boxes, step.matrix, step.box_rule or self._box_rule)
             boxes = clip_boxes(boxes, step.size) if step.clip_boxes else boxes
@@ -106,6 +108,8 @@ class Draft:
             raise InputError(
                 f"op {op!r} returned boxes of shape {boxes.shape} for {len(self.ids)} rows."
             )
+        if step.labels is not None:
+            self.scene = self.scene._replace(labels=step.labels)
         self._place(clip_boxes(boxes, size), size, op)
 
     def _extend(self, step: AddBoxes, op: str) -> None:
@@ -120,6 +124,5 @@ class Draft:
         self._place(clip_boxes(boxes, scene.size), scene.size, op)
 
     def _place(self, boxes: Boxes, size: Size, op: str) -> None:
-        _, _, labels, absolute, others = self.scene
-        self.scene = Scene(size, boxes, labels, absolute, others)
+        self.scene = Scene(size, boxes, *self.scene[2:])
         self.drop_thinner_than(_SLIVER_PX, op)

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib import import_module
 from numbers import Integral
 from pathlib import Path
@@ -30,25 +30,32 @@ from detaug.augment.scene import Others, Scene
 from detaug.augment.steps import MEAN_COLOUR, Warp
 
 Seed = int | Sequence[int] | Generator | None
+Pairs = tuple[tuple[int, int], ...]
 
 
-def load(policy: str | Path | Mapping[str, Any], size: int | None = None) -> "Pipeline":
+def load(
+    policy: str | Path | Mapping[str, Any],
+    size: int | None = None,
+    *,
+    mirror_labels: Iterable[tuple[int, int]] = (),
+) -> "Pipeline":
     """Build the pipeline for a preset's name, a YAML file or a policy document.
 
     With `size`, the policy is followed by a flip, scale jitter and padding to `size` x `size`.
+    Each pair of `mirror_labels`, such as a left and a right turn, swaps under any flip.
     """
     if size is not None and not (isinstance(size, Integral) and 1 <= size <= MAX_SIDE):
         raise InputError(f"size is {size!r}; pass the long side, from 1 to {MAX_SIDE:,} pixels.")
-    return Pipeline(policy_document(policy), size)
+    return Pipeline(policy_document(policy), size, tuple((a, b) for a, b in mirror_labels))
 
 
 class Pipeline:
     """Holds no random state, so one object serves any number of workers. Get one from `load`."""
 
-    def __init__(self, document: Document, size: int | None) -> None:
+    def __init__(self, document: Document, size: int | None, mirror_labels: Pairs = ()) -> None:
         self.document = document
         self.name: str = document["name"]
-        self.size = size
+        self.size, self.mirror_labels = size, mirror_labels
         policy = policy_step(document)
         self._policy = chooser(policy)
         self._absolute: bool = document["pixels"] == "absolute"
@@ -62,7 +69,7 @@ class Pipeline:
 
     def __reduce__(self) -> tuple[Callable[..., "Pipeline"], tuple[Any, ...]]:
         origins = dict.fromkeys(origin(step["op"]) for step in all_steps(self.document))
-        return _restore, (self.document, self.size, list(origins))
+        return _restore, (self.document, self.size, self.mirror_labels, list(origins))
 
     def __call__(
         self,
@@ -110,7 +117,9 @@ class Pipeline:
         sample = self._reduced(sample)
         draft = Draft(
             sample.image,
-            Scene(sample.size, sample.boxes, sample.labels, self._absolute, others),
+            Scene(
+                sample.size, sample.boxes, sample.labels, self._absolute, others, self.mirror_labels
+            ),
             box_rule=settings["box_rule"],
             nearest=settings["interpolation"] == "nearest",
             watch=watch or settings["min_visible"] > 0,
@@ -161,10 +170,12 @@ def _checking(others: Others) -> Others:
     return pool
 
 
-def _restore(document: Document, size: int | None, origins: Sequence[Path | str]) -> Pipeline:
+def _restore(
+    document: Document, size: int | None, mirror_labels: Pairs, origins: Sequence[Path | str]
+) -> Pipeline:
     for source in origins:
         if isinstance(source, Path):
             load_plugins([source])
         else:
             import_module(source)
-    return Pipeline(document, size)
+    return Pipeline(document, size, mirror_labels)

@@ -90,7 +90,9 @@ def policy_document(source: str | Path | Mapping[str, Any]) -> Document:
 def policy_yaml(document: Document) -> str:
     """The text of a file that `policy_document` reads back as the same policy."""
     kept = {key: value for key, value in document.items() if value not in ("", [], {})}
-    return yaml.safe_dump(kept, sort_keys=False, default_flow_style=None, width=100)
+    return yaml.safe_dump(
+        kept, sort_keys=False, default_flow_style=None, width=100, allow_unicode=True
+    )
 
 
 def all_steps(document: Document) -> Iterator[Document]:

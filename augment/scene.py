@@ -20,6 +20,7 @@ class Scene(NamedTuple):
     labels: Integers  # (N,)
     absolute: bool = False  # whether pixel amounts ignore the image's size
     others: Others | None = None  # draws another training sample
+    mirror_labels: tuple[tuple[int, int], ...] = ()  # pairs that a flip turns into each other
 
     @property
     def centre(self) -> tuple[float, float]:
@@ -28,6 +29,13 @@ class Scene(NamedTuple):
     def pixels(self, amount: float) -> float:
         """Convert an amount meant for a 640 px image to this image's pixels."""
         return amount if self.absolute else amount * max(self.size) / REFERENCE_SIDE
+
+    def mirrored(self, labels: Integers) -> Integers:
+        """The labels of the same objects seen in a mirror."""
+        result = labels.copy() if self.mirror_labels else labels
+        for left, right in self.mirror_labels:
+            result[labels == left], result[labels == right] = right, left
+        return result
 
     def other(self, rng: Generator, op: str) -> Sample:
         """Another training sample. `op` is named in the error if there are none."""

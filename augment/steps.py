@@ -64,6 +64,7 @@ class SetBoxes:
 
     boxes: Boxes
     rows: Integers | None = None  # None: all of them, in order
+    labels: Integers | None = None  # None: as they were
 
 
 @dataclass(slots=True)

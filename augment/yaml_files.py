@@ -28,7 +28,9 @@ def parse_yaml(content: bytes | str, source: str, *, as_text: bool = False) -> A
         return yaml.load(content, yaml.BaseLoader if as_text else _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{source}{line}: not valid YAML: {error.problem}.") from None
+        raw = content.encode(errors="replace") if isinstance(content, str) else content
+        hint = " Replace its no-break spaces with plain ones." * ("\xa0".encode() in raw)
+        raise InputError(f"{source}{line}: not valid YAML: {error.problem}.{hint}") from None
     except yaml.YAMLError:
         raise InputError(f"{source}: not a text file in UTF-8. Save it as UTF-8.") from None
 

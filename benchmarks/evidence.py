@@ -16,7 +16,7 @@ from statistics import fmean
 from detaug.detection.data.load import read_dataset
 from detaug.detection.data.splits import choose_splits
 from detaug.detection.evaluation.statistics import WORSE
-from detaug.detection.files import write_atomic
+from detaug.detection.outputs import write
 from detaug.detection.reports.scores import points
 from detaug.detection.reports.tables import Table
 
@@ -126,7 +126,7 @@ def main():
         policy, arm = policies[SOURCE, "auto"], f"auto, from {SOURCE}"
         results[TARGET, arm] = policy and evidence.beside_baseline(TARGET, policy, "transfer")[1]
         tables.append(table("A policy transferred unchanged", [(TARGET, arm)]))
-    write_atomic(given.out / "evidence.md", "\n".join(tables))
+    write(given.out / "evidence.md", "\n".join(tables), "evidence")
     print("\n".join(tables))
 
 

@@ -27,9 +27,9 @@ from filelock import FileLock, Timeout
 from detaug.detection.checkpoints import Checkpoint
 from detaug.detection.config import load_config
 from detaug.detection.data.load import read_dataset
+from detaug.detection.data.training_data import TrainingData
 from detaug.detection.data.verify import readable
 from detaug.detection.inference import Predictor
-from detaug.detection.training.data import TrainingData
 from detaug.detection.training.run import train
 
 TABLE = Path(__file__).parent / "table"

@@ -18,12 +18,12 @@ from detaug.detection.checkpoints import Checkpoint
 from detaug.detection.config import load_config
 from detaug.detection.data.batches import canvas_for, same_canvas
 from detaug.detection.data.loader import pack
-from detaug.detection.data.splits import hold_out
+from detaug.detection.data.splits import parts
+from detaug.detection.data.training_data import TrainingData, open_dataset
 from detaug.detection.experiments.compare import run_name
 from detaug.detection.experiments.search.reward import SHIFTS_PX, shifted_map
 from detaug.detection.inference import Predictor
 from detaug.detection.reports.tables import Table
-from detaug.detection.training.data import TrainingData
 from detaug.detection.training.run import train
 
 FAMILIES = [
@@ -74,8 +74,9 @@ def main():
         views = np.mean([shifted_map(predictor, data, shift) for shift in SHIFTS_PX])
         return mean_ap, -held_out_loss(predictor, data), views
 
-    whole = TrainingData.open(full)
-    most, quarter = hold_out(whole.train, 0.25)
+    whole = TrainingData.open(full.data)
+    held = next(parts(open_dataset(full.data), whole.train, len(whole.train) / 4))
+    most, quarter = (whole.train.subset(np.flatnonzero(side)) for side in (~held, held))
     usual, few = (
         TrainingData(*pair, whole.cache_mb) for pair in ((most, quarter), (quarter, most))
     )

@@ -20,9 +20,9 @@ from benchmarks.peers import torchvision_twin
 from detaug.detection.config import Config, load_config
 from detaug.detection.data.index import Split
 from detaug.detection.data.synthetic import make_shapes
+from detaug.detection.data.training_data import TrainingData
 from detaug.detection.devices import Compute, choose_compute
 from detaug.detection.reports.tables import Table
-from detaug.detection.training.data import TrainingData
 from detaug.detection.training.learner import Learner
 from detaug.detection.training.ranks import Ranks
 from detaug.detection.training.run import default_workers, training_steps
@@ -129,7 +129,7 @@ def timed(steps: Iterator[float], count: int) -> tuple[float, float]:
 def measure(case: str, folder: Path, rounds: int, overrides: list[str]) -> list[str]:
     recipe, settings = CASES[case]
     config = load_config(recipe, [*settings, *COMMON, f"data.path={folder}", *overrides])
-    data, compute = TrainingData.open(config), choose_compute()
+    data, compute = TrainingData.open(config.data), choose_compute()
     contenders = [
         detaug_steps(config, data, compute),
         torchvision_steps(config, data, compute, tuned=False),

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from detaug.augment.errors import InputError
 from detaug.cli import options
 
 
@@ -20,19 +21,36 @@ def check(
     voc_origin: Annotated[
         int, typer.Option(min=0, max=1, help="The number of the first pixel in VOC files.")
     ] = 0,
+    ignore_classes: options.IgnoreClasses = None,
+    group: Annotated[str, typer.Option(help="As data.group.")] = "auto",
+    bands: options.Bands = None,
     everything: Annotated[bool, typer.Option("--all", help="List every finding.")] = False,
     as_json: options.Json = False,
 ) -> None:
     """Report a data set's splits, classes, repairs and faults."""
-    from detaug.detection.data.findings import Findings
+    from detaug.detection.data.bands import Decoding
+    from detaug.detection.data.class_names import require_classes
     from detaug.detection.data.load import read_dataset
     from detaug.detection.data.survey import survey
     from detaug.detection.reports import check as report
     from detaug.detection.reports.terminal import print_json
 
-    dataset = survey(read_dataset(data, images, voc_origin=voc_origin, strict=False), image_size)
+    dataset = read_dataset(
+        data,
+        images,
+        voc_origin=voc_origin,
+        ignore_classes=ignore_classes or (),
+        group=group,
+        decoding=Decoding(tuple(bands) if bands else None),
+        strict=False,
+    )
+    require_classes(
+        ignore_classes or (), dataset.classes + dataset.ignored_classes, "--ignore-class"
+    )
+    dataset = survey(dataset, image_size)
     if as_json:
         print_json(report.document(dataset, image_size))
     else:
         report.show(dataset, image_size, everything=everything)
-    Findings(dataset.findings).raise_errors()
+    if errors := [finding for finding in dataset.findings if finding.level == "error"]:
+        raise InputError(f"{errors[0]}" + f" ({len(errors) - 1:,} more.)" * (len(errors) > 1))

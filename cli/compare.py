@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from detaug.cli import options
+from detaug.cli.stopping import resumable
 
 if TYPE_CHECKING:
     from detaug.detection.experiments.arms import Arm
@@ -74,10 +75,11 @@ def run_and_report(
     from detaug.detection.reports.terminal import print_json, printable, stdout
 
     folder = out or experiment.default_folder(command, arms[0].config)
-    comparison = experiment.compare(arms, seeds, folder)
-    write_comparison(folder, comparison)
+    with resumable():
+        comparison = experiment.compare(arms, seeds, folder)
+    page = write_comparison(folder, comparison)
     if as_json:
-        print_json(comparison.to_json() | {"out": str(folder)})
+        print_json(comparison.to_json() | {"out": str(folder), "report": str(page)})
         return
     classes = report.breakdown_tables(comparison, "per_class") if per_class else []
     for table in [*classes, report.summary_table(comparison)]:

@@ -31,6 +31,7 @@ def evaluate(
     metric: Annotated[
         Protocol | None, typer.Option(help="The protocol. [default: the checkpoint's, or coco]")
     ] = None,
+    ignore_classes: options.IgnoreClasses = None,
     official: Annotated[
         bool, typer.Option("--official", help="Score with pycocotools: slower, same figures.")
     ] = False,
@@ -48,7 +49,9 @@ def evaluate(
     checkpoints, detections = checkpoints or [], detections or []
     if out:
         report.check_outputs(out, checkpoints, detections)
-    request = Request(data, images, split, metric.value if metric else None, official)
+    request = Request(
+        data, images, split, metric.value if metric else None, official, ignore_classes or ()
+    )
     evaluations = evaluate(checkpoints, detections, request)
     if out:
         report.write_evaluation(out, evaluations, len(checkpoints))

@@ -1,5 +1,6 @@
 """The `detaug` program: its commands, and how errors become exit statuses."""
 
+import io
 import logging
 import os
 import sys
@@ -56,6 +57,8 @@ def _program(
 
 def main() -> None:
     """Run a command: exit 0 when done, 2 for bad input or usage, 1 for anything else."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+        sys.stdout.reconfigure(encoding="utf-8")  # as a policy that is redirected to a file must be
     logger = logging.getLogger("detaug")
     logger.handlers = [LogHandler()]
     # In a distributed run, one process speaks.

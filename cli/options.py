@@ -30,3 +30,11 @@ Threshold = Annotated[
     float | None,
     typer.Option(help="The lowest score that counts. [default: the best F1 at validation]"),
 ]
+IgnoreClasses = Annotated[
+    list[str] | None,
+    typer.Option("--ignore-class", metavar="NAME", help="As data.ignore_classes. Repeatable."),
+]
+Bands = Annotated[
+    list[int] | None,
+    typer.Option("--band", min=1, help="As data.bands: repeat it for red, green and blue."),
+]

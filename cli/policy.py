@@ -5,9 +5,8 @@ from typing import Annotated
 
 import typer
 
-from detaug.augment.errors import InputError
 from detaug.cli import options
-from detaug.detection.files import write_atomic
+from detaug.detection.outputs import write
 from detaug.detection.reports.terminal import print_json, say
 
 app = typer.Typer(
@@ -69,19 +68,17 @@ def show(
 @app.command("import")
 def import_config(
     config: Annotated[Path, typer.Argument(metavar="pipeline.config")],
-    out: Annotated[Path | None, typer.Option(help="A new file to write. [default: print]")] = None,
+    out: Annotated[Path | None, typer.Option(help="A file to write. [default: print]")] = None,
     as_json: options.Json = False,
 ) -> None:
     """Convert the augmentation of a TensorFlow pipeline.config to a policy."""
     from detaug.augment import policy_yaml
     from detaug.augment.tensorflow_config import import_pipeline_config
 
-    if out and out.exists():
-        raise InputError(f"{out} exists already. Choose another name for --out.")
     document = import_pipeline_config(config)
     if out:
         document["name"] = out.stem
-        write_atomic(out, policy_yaml(document))
+        write(out, policy_yaml(document), "policy import")
         say(f"Wrote {out}")
     if as_json:
         print_json(document)

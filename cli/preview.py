@@ -1,5 +1,6 @@
 """`detaug preview`"""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -11,12 +12,20 @@ from detaug.detection.reports.terminal import print_json, say
 
 
 def preview(
+    overrides: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[data.KEY=VALUE]...", help="How to read the data, as in training."),
+    ] = None,
     data: options.Data = None,
     images: options.Images = None,
     augment: Annotated[str, typer.Option(help="A preset or a policy file.")] = "baseline",
-    out: Annotated[Path, typer.Option(help="A .html page or a .png.")] = Path("preview.html"),
+    out: Annotated[
+        Path | None, typer.Option(help="A .html page or a .png. [default: preview.html]")
+    ] = None,
     split: Annotated[str | None, typer.Option(help="[default: the training images]")] = None,
-    size: Annotated[int, typer.Option(min=32, max=4096, help="As data.image_size.")] = 320,
+    size: Annotated[
+        int | None, typer.Option(min=32, max=4096, help="As data.image_size. [default: 320]")
+    ] = None,
     square: Annotated[bool, typer.Option("--square", help="As data.square.")] = False,
     rows: Annotated[int, typer.Option(min=1, max=50, help="Images to show.")] = 6,
     draws: Annotated[int, typer.Option(min=1, max=12, help="Draws of each image.")] = 4,
@@ -32,26 +41,35 @@ def preview(
     as_json: options.Json = False,
 ) -> None:
     """Show what training would see, and count the boxes that the augmentation harms."""
-    from detaug.augment import load, load_plugins
+    from detaug.augment import load, load_plugins, policy_document
     from detaug.augment.sweep import sweep as vary
-    from detaug.detection.data.load import read_dataset
-    from detaug.detection.data.splits import choose_splits
-    from detaug.detection.experiments.audit import as_trained_on, audit
+    from detaug.detection.config import load_config
+    from detaug.detection.data.training_data import mirrored_labels, open_dataset
+    from detaug.detection.experiments.audit import as_trained_on, audit, training_images
     from detaug.detection.reports import preview as report
 
-    if data is None:
-        raise InputError("no data set given. Pass --data FOLDER.")
+    if other := next((word for word in overrides or () if not word.startswith("data.")), None):
+        raise InputError(f"{other!r}: preview takes only settings that start with data.")
     load_plugins(plugins or [])
-    pipeline = load(augment, size)
-    if sweep:
-        variants = vary(pipeline.document, sweep)
-        columns = [report.Column(load(policy, size), 0, title) for title, policy in variants]
+    document, out = policy_document(augment), report.output_path(out)
+    given = {
+        "data.path": data,
+        "data.images": images,
+        "data.image_size": size,
+        "data.square": square or None,
+    }
+    settings = load_config("quick", overrides or [], **given).data
+    size, square = settings.image_size, settings.square
+    variants = vary(document, sweep) if sweep else None
+    dataset = open_dataset(settings)
+    build = partial(load, size=size, mirror_labels=mirrored_labels(dataset, settings))
+    pipeline = build(document)
+    if variants:
+        columns = [report.Column(build(policy), 0, title) for title, policy in variants]
     else:
         columns = [report.Column(pipeline, draw) for draw in range(draws)]
-    dataset = read_dataset(data, images)
-    chosen = dataset.split(split) if split else choose_splits(dataset)[0]
-    report.check_output(out, dataset.splits.values())
-    chosen = as_trained_on(chosen, max(audit_draws, 10 * rows), seed)
+    chosen = training_images(dataset, split or settings.train_split)
+    chosen = as_trained_on(dataset, chosen, max(audit_draws, 10 * rows), seed)
 
     grid = report.preview_grid(chosen, columns, rows, seed, square=square)
     audited = audit(pipeline, chosen, audit_draws, seed, square=square) if audit_draws else None

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from detaug.cli import options
+from detaug.cli.stopping import resumable
 
 
 def search(
@@ -47,7 +48,8 @@ def search(
     from detaug.detection.reports.terminal import print_json, printable, stdout
 
     folder = out or default_folder("search", config)
-    outcome = run.search(config, folder, method, budget, storage, study)
+    with resumable():
+        outcome = run.search(config, folder, method, budget, storage, study)
     report.write_search(folder, outcome)
     if as_json:
         print_json(outcome.to_json() | {"out": str(folder)})

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from detaug.cli import options
+from detaug.cli.stopping import resumable
 
 
 def train(
@@ -28,12 +29,10 @@ def train(
     """Train a detector, and score its final weights."""
     from detaug.augment import load_plugins
     from detaug.detection.config import load_config
-    from detaug.detection.training.data import TrainingData
 
     load_plugins(plugins or [])
     chosen = {"data.path": data, "data.images": images, "start_from": start_from}
     config = load_config(recipe, overrides or [], augment=augment, seed=seed, **chosen)
-    opened = TrainingData.open(config)
 
     from detaug.detection.evaluation.scores import Scores
     from detaug.detection.reports.scores import score_tables
@@ -46,8 +45,8 @@ def train(
     if devices > 1:  # refuse here, before there are other processes to wait for
         run.check_devices(config, Ranks(count=devices, local_rank=devices - 1))
     folder = out or default_folder(recipe, resume)
-    with local_ranks(devices, sys.argv[1:]):
-        metrics = run.train(config, folder, data=opened, resume=resume)
+    with resumable("Add --resume to go on."), local_ranks(devices, sys.argv[1:]):
+        metrics = run.train(config, folder, resume=resume)
     if not Ranks.from_environment().leads:
         return
     if as_json:

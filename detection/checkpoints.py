@@ -2,7 +2,8 @@
 
 import io
 import zipfile
-from dataclasses import dataclass, fields
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,12 +12,16 @@ from torch import Tensor
 
 from detaug.augment.errors import InputError, existing
 from detaug.detection.config import Config
-from detaug.detection.files import write_atomic
+from detaug.detection.data.bands import ORDINARY, Decoding
+from detaug.detection.data.fingerprints import Fingerprints
+from detaug.detection.data.seen import SeenImages
 from detaug.detection.models.build import build_detector
 from detaug.detection.models.interface import Detector
+from detaug.detection.outputs import write
 from detaug.detection.settings import ModelSettings
 
-FORMAT = 1
+FORMAT = 2
+LAST, BEST = "last.pt", "best.pt"
 
 
 @dataclass(frozen=True)
@@ -28,20 +33,24 @@ class Checkpoint:
     weights: dict[str, Tensor]  # the moving average, where the run keeps one
     step: int
     threshold: float  # the score with the best F1 at the latest validation
+    decoding: Decoding = ORDINARY
+    seen: SeenImages | None = None  # None from format 1
     training: dict[str, Any] | None = None  # what resuming needs; only in last.pt
 
     def save(self, path: Path) -> None:
         document = {field.name: getattr(self, field.name) for field in fields(self)}
         document["config"] = self.config.model_dump(mode="json")
         document["architecture"] = self.architecture.model_dump(mode="json")
+        document["decoding"] = asdict(self.decoding)
+        document["seen"] = self.seen and _each_array(asdict(self.seen), torch.from_numpy)
         buffer = io.BytesIO()
         torch.save({"detaug_format": FORMAT, **document}, buffer)
-        write_atomic(path, buffer.getbuffer())
+        write(path, buffer.getbuffer(), "train")
 
     @classmethod
     def load(cls, path: Path) -> Self:
         """Read a checkpoint, or a run folder's `last.pt`."""
-        path = path / "last.pt" if path.is_dir() else path
+        path = path / LAST if path.is_dir() else path
         document = read_tensors(path)
         if not isinstance(version := document.pop("detaug_format", None), int):
             raise InputError(f"{path}: not a detaug checkpoint.")
@@ -50,7 +59,13 @@ class Checkpoint:
                 f"{path}: checkpoint format {version} is newer than this detaug's {FORMAT}. "
                 "Upgrade detaug."
             )
+        if version == 1:
+            document |= {"decoding": {"format_1": True}, "seen": None}
         try:
+            document["decoding"] = Decoding(**document["decoding"])
+            if seen := document["seen"] and _each_array(document["seen"], Tensor.numpy):
+                sides = (Fingerprints(**seen[side]) for side in ("trained", "validated"))
+                document["seen"] = SeenImages(next(sides), next(sides), seen["split"])
             document["config"] = Config.model_validate(document["config"])
             document["architecture"] = ModelSettings.model_validate(document["architecture"])
             return cls(**document)
@@ -69,6 +84,11 @@ class Checkpoint:
         return detector.eval()
 
 
+def _each_array(seen: dict[str, Any], convert: Callable[[Any], Any]) -> dict[str, Any]:
+    sides = {side: seen[side] for side in ("trained", "validated")}
+    return seen | {side: {k: convert(v) for k, v in own.items()} for side, own in sides.items()}
+
+
 def read_tensors(path: Path) -> dict[str, Any]:
     """Load a dictionary saved by torch, refusing anything that would run code."""
     existing(path, "checkpoint")
@@ -82,6 +102,11 @@ def read_tensors(path: Path) -> dict[str, Any]:
     except PermissionError:
         raise
     except Exception as error:
+        if "ultralytics." in str(error):
+            raise InputError(
+                f"{path}: an Ultralytics checkpoint, which is pickled code for another detector. "
+                "To score it, pass its predictions.json to `detaug eval --detections`."
+            ) from error
         raise InputError(
             f"{path}: damaged, or not a checkpoint made of tensors and plain data."
         ) from error

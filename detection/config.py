@@ -24,7 +24,14 @@ FORMAT = 1
 RECIPES = Path(str(files("detaug.configs"))) / "recipes"
 _PATH_KEYS = ("data.path", "data.images", "model.pretrained", "start_from")
 # Taken as typed: as YAML, the split 2007_01 would be a number and the folder `no` would be false.
-_TEXT_KEYS = ("data.path", "data.images", "data.train_split", "data.val_split", "start_from")
+_TEXT_KEYS = (
+    "data.path",
+    "data.images",
+    "data.train_split",
+    "data.val_split",
+    "data.group",
+    "start_from",
+)
 # These change how a run is carried out, not what it learns.
 _INCIDENTAL_KEYS = (
     "data.path",
@@ -185,4 +192,5 @@ def _explain(error: ValidationError, known: Mapping[str, FieldInfo]) -> str:
         words = [word for option in options for word in get_args(option) or [option]]
         if names := [str(word) for word in words if isinstance(word, str | int)]:
             return f"{key} cannot be {value!r}. {suggest(str(value), names)}"
-    return f"{key} cannot be {value!r}: {first['msg'].replace('Input', 'it', 1)}."
+    reason = first["msg"].removeprefix("Value error, ").replace("Input", "it", 1)
+    return f"{key} cannot be {value!r}: {reason}."

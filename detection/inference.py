@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import Self
@@ -16,21 +17,25 @@ from detaug.augment.errors import InputError
 from detaug.augment.steps import MEAN_COLOUR
 from detaug.detection.checkpoints import Checkpoint
 from detaug.detection.config import Config
+from detaug.detection.data.bands import ORDINARY, Decoding
 from detaug.detection.data.batches import canvas_for, fitted, same_canvas
-from detaug.detection.data.contents import twins
 from detaug.detection.data.findings import FileError
 from detaug.detection.data.index import Split
-from detaug.detection.data.load import Dataset, read_dataset
+from detaug.detection.data.leaks import leaks, without
+from detaug.detection.data.load import Dataset
 from detaug.detection.data.samples import Samples
-from detaug.detection.data.splits import HELD_OUT_SUFFIX, align, choose_splits, evaluation_split
-from detaug.detection.data.verify import readable
+from detaug.detection.data.seen import SeenImages
+from detaug.detection.data.splits import HELD_OUT_SUFFIX, align, choose_splits
+from detaug.detection.data.training_data import open_dataset
+from detaug.detection.data.verify import prepared
 from detaug.detection.devices import Compute, choose_compute, explaining_memory, inference_precision
 from detaug.detection.evaluation.detections import Detections
 from detaug.detection.evaluation.matching import select
 from detaug.detection.evaluation.scoring import detection_limit
 from detaug.detection.models.interface import Detector
 from detaug.detection.prediction.sources import Loaded, Prediction, Source, each_image, load_source
-from detaug.detection.training.data import open_dataset
+from detaug.detection.scored_images import scored_split, seen_by
+from detaug.detection.settings import DataSettings
 
 Reader = Callable[[int], NDArray[np.uint8]]  # an image by position, at any scale
 
@@ -46,6 +51,9 @@ class Predictor:
     threshold: float
     compute: Compute
     category_ids: tuple[int, ...] = ()  # each class's id in the training data
+    decoding: Decoding = ORDINARY
+    # From the data at hand to the images that it was trained and validated on.
+    seen: Callable[[DataSettings], SeenImages | None] = lambda _: None
 
     @classmethod
     def load(cls, path: str | Path, device: str | None = None) -> Self:
@@ -56,11 +64,13 @@ class Predictor:
         compute = choose_compute(device, inference_precision(train.precision))
         model = checkpoint.detector().to(compute.device)
         classes, ids = checkpoint.classes, checkpoint.category_ids
-        return cls(model, checkpoint.config, classes, checkpoint.threshold, compute, ids)
+        seen = cache(partial(seen_by, Path(path), replace(checkpoint, weights={})))
+        about = checkpoint.threshold, compute, ids, checkpoint.decoding, seen
+        return cls(model, checkpoint.config, classes, *about)
 
     def __call__(self, image: Source, threshold: float | None = None) -> Prediction:
-        """Detect in one image: a file, or an RGB uint8 (H, W, 3) array."""
-        return self._predictions([load_source(image, self.config.data.image_size)], threshold)[0]
+        """Detect in one image: a file, an RGB uint8 (H, W, 3) array, or deep pixels."""
+        return self._predictions([self._loaded(image)], threshold)[0]
 
     def predict(
         self,
@@ -77,7 +87,7 @@ class Predictor:
 
         def attempt(image: Source) -> Loaded | FileError:
             try:
-                return load_source(image, self.config.data.image_size)
+                return self._loaded(image)
             except FileError as error:
                 if skip is None:
                     raise
@@ -100,6 +110,9 @@ class Predictor:
         if threshold is not None and not 0 <= threshold <= 1:
             raise InputError(f"the threshold is {threshold:g}; give a score from 0 to 1, like 0.5.")
         return self.threshold if threshold is None else threshold
+
+    def _loaded(self, image: Source) -> Loaded:
+        return load_source(image, self.config.data.image_size, self.decoding)
 
     def _predictions(
         self, images: Sequence[Loaded], threshold: float | None, limit: int | None = None
@@ -129,35 +142,35 @@ class Predictor:
     def validation_split(
         self, data: Path | None = None, images: Path | None = None, name: str | None = None
     ) -> Split:
-        """A split with this detector's classes: by default the one it was validated on."""
-        own = self.config.data
-        dataset, same = self._dataset(data, images)
-        if same and not name:
-            split = choose_splits(dataset, own.train_split, own.val_split)[1]
-        else:
-            split = evaluation_split(dataset, name)
-        return align(readable(split, own.skip_unreadable), self.classes)
+        """A split with this detector's classes: by default the one it was validated on.
+
+        Images that it was trained on are left out, unless a training split is named.
+        """
+        settings, dataset = self._dataset(data, images)
+        split = scored_split(dataset, self.config.data, self.seen(settings), name)
+        return align(prepared(dataset, split, settings.skip_unreadable), self.classes)
 
     def training_split(self, data: Path | None, images: Path | None, scored: Split) -> Split:
         """The same data's training images, less those that `scored` holds, copies included."""
-        own = self.config.data
-        dataset, same = self._dataset(data, images)
-        choice = (own.train_split, own.val_split, own.train_size) if same else ()
-        split = choose_splits(dataset, *choice)[0]
-        apart = np.flatnonzero(twins(split, scored) < 0)
-        if not len(apart):
+        own, dataset = self._dataset(data, images)
+        same = own.path == self.config.data.path
+        choice = (own.train_split, own.val_split, own.train_size) if same else (None, None, None)
+        split = choose_splits(dataset, *choice, self.seen(own))[0]
+        split = without(split, leaks(dataset, split, scored)[:, 0])
+        if not len(split):
             raise InputError(
                 f"every training image is also in {scored.name!r}, which is being scored. "
                 f"Score other images, as with --split {split.name}{HELD_OUT_SUFFIX}."
             )
-        return align(readable(split.subset(apart), own.skip_unreadable), self.classes)
+        return align(prepared(dataset, split, own.skip_unreadable), self.classes)
 
-    def _dataset(self, data: Path | None, images: Path | None) -> tuple[Dataset, bool]:
-        """Open a data set, and say whether it is the one that the detector was trained on."""
+    def _dataset(self, data: Path | None, images: Path | None) -> tuple[DataSettings, Dataset]:
+        """Open a data set, by default the detector's own, as its training data was opened."""
         own = self.config.data
-        if data is None or data.resolve() == own.path:
-            return open_dataset(own.model_copy(update={"images": images or own.images})), True
-        return read_dataset(data, images, voc_origin=own.voc_origin), False
+        path = own.path if data is None or data.resolve() == own.path else data
+        images = images or (own.images if path == own.path else None)
+        settings = own.model_copy(update={"path": path, "images": images})
+        return settings, open_dataset(settings, self.decoding)
 
     def detect(self, split: Split, advance: Callable[[int], None] | None = None) -> Detections:
         """Detect as validation does: down to a low score, so that AP can be computed."""

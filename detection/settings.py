@@ -4,7 +4,9 @@ from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     NonNegativeFloat,
@@ -17,6 +19,13 @@ from pydantic import (
 Fraction = Annotated[float, Field(ge=0, le=1)]
 AnchorShapes = tuple[tuple[tuple[PositiveFloat, PositiveFloat], ...], ...]  # level, anchor, (w, h)
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
+_OneOrMore = BeforeValidator(lambda given: given if isinstance(given, list | tuple) else [given])
+
+
+def _rising(ends: tuple[float, float]) -> tuple[float, float]:
+    if ends[0] >= ends[1]:
+        raise ValueError("the lower end must come first")
+    return ends
 
 
 class Section(BaseModel):
@@ -132,6 +141,19 @@ class DataSettings(Section):
     """The split to score. Unset: the validation split, or a fixed fifth of the training images."""
     train_size: PositiveInt | None = None
     """Train on a fixed subset of this many images."""
+    group: str = "auto"
+    """How images with one source are found: `auto`, `none`, or a regular expression whose first
+    group names a file's source."""
+    ignore_classes: Annotated[tuple[str, ...], _OneOrMore] = ()
+    """Classes whose boxes mark regions to ignore, such as `[DontCare]`."""
+    mirror_classes: Literal["auto"] | tuple[tuple[str, str], ...] = "auto"
+    """Pairs of classes that swap under a flip, as in `[[left, right]]`. `auto` goes by names."""
+    bands: (
+        Annotated[tuple[PositiveInt, ...], Field(min_length=1, max_length=3), _OneOrMore] | None
+    ) = None
+    """The bands, counted from 1, that become red, green and blue. Unset: the first three."""
+    pixel_range: Annotated[tuple[float, float], AfterValidator(_rising)] | None = None
+    """The deep pixel values that become black and white. Unset: found from the training images."""
     voc_origin: Annotated[int, Field(ge=0, le=1)] = 0
     """The number of the first pixel in VOC XML: 0 as labelling tools write, 1 in the devkit."""
     skip_unreadable: bool = False

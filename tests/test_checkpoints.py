@@ -42,7 +42,7 @@ def test_a_pretrained_backbone_loads_with_no_network(trained, tmp_path, monkeypa
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda document: document.update(detaug_format=2), "format 2 is newer"),
+        (lambda document: document.update(detaug_format=99), "format 99 is newer"),
         (lambda document: document.pop("detaug_format"), "not a detaug checkpoint"),
         (lambda document: document.pop("classes"), "damaged"),
         (lambda document: document["weights"].popitem(), "do not fit"),

@@ -11,6 +11,7 @@ import torch
 from detaug.detection.checkpoints import Checkpoint
 from detaug.detection.inference import Predictor, letterbox
 from detaug.detection.models.build import build_detector, resolve
+from detaug.detection.outputs import LEDGER, write
 from detaug.detection.settings import ModelSettings
 
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -122,12 +123,15 @@ def test_a_wrong_model_is_not_written(detaug, checkpoint, tmp_path, monkeypatch,
         "crash": (graph, "OPSET", 7),
     }
     monkeypatch.setattr(*faults[fault])
-    (out := tmp_path / "model.onnx").write_text("the earlier model")
+    write(out := tmp_path / "model.onnx", "the earlier model", "export")
     result = detaug("export", checkpoint(), "--out", out)
     assert result.code == 1
     assert ("could not be converted" if fault == "crash" else "agrees on only") in result.err
     assert out.read_text() == "the earlier model"
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["detector.pt", "model.onnx"]
+    assert sorted(path.name for path in tmp_path.iterdir() if path.name != LEDGER) == [
+        "detector.pt",
+        "model.onnx",
+    ]
 
 
 def test_the_missing_extra_is_named(detaug, trained, tmp_path, monkeypatch):

@@ -21,6 +21,7 @@ from detaug.augment.sample import Image
 from detaug.augment.scene import Scene
 from detaug.augment.steps import Pixels, Redraw, SetBoxes
 
+_MIRRORS = ("HorizontalFlip", "VerticalFlip", "Transpose")
 _ONE_AT_A_TIME = threading.Lock()  # a transform holds its generators between seeding and use
 
 
@@ -59,7 +60,9 @@ def albumentations(
         result = call(image=image, bboxes=np.column_stack([boxes[rows], rows]))
         moved = np.asarray(result["bboxes"], np.float32).reshape(-1, 5)
         new = np.ascontiguousarray(result["image"])
-        return new, SetBoxes(moved[:, :4], moved[:, 4].astype(np.int64))
+        kept = moved[:, 4].astype(np.int64)
+        labels = scene.mirrored(scene.labels[kept]) if transform in _MIRRORS else None
+        return new, SetBoxes(moved[:, :4], kept, labels)
 
     if built.processors:
         return Redraw(redraw)

@@ -4,7 +4,7 @@ Those that work inside boxes visit them in random order and take each with chanc
 `probability / divisor`. All boxes share one sign.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Annotated, Literal
 
 import numpy as np
@@ -17,10 +17,11 @@ from detaug.augment.ops.geometric import sheared, shifted, turned
 from detaug.augment.ops.occlusion import square_hole
 from detaug.augment.parameters import Degrees, Factor, Fraction, Length, Offset, Slope
 from detaug.augment.registry import op
-from detaug.augment.sample import Size
+from detaug.augment.sample import Integers, Size
 from detaug.augment.scene import Scene
 from detaug.augment.steps import Inside, PixelStep, SetBoxes, Table, Warp
 
+StepFor = Callable[[Size], PixelStep]
 Divisor = Annotated[float, Field(ge=1)]
 JitterMode = Literal[
     "default",
@@ -33,14 +34,19 @@ JitterMode = Literal[
 ]
 
 
-def _each(
-    scene: Scene, rng: Generator, chance: float, step_for: Callable[[Size], PixelStep]
-) -> list[Inside]:
+def _chosen(scene: Scene, rng: Generator, chance: float) -> Integers:
     # Sorting the draws that fall under the chance gives the random order for nothing.
     draws = rng.random(len(scene.boxes))
-    chosen = draws.argsort()[: np.count_nonzero(draws < chance)]
+    return draws.argsort()[: np.count_nonzero(draws < chance)]
+
+
+def _each(scene: Scene, rng: Generator, chance: float, step_for: StepFor) -> list[Inside]:
+    return _inside(scene, _chosen(scene, rng, chance), step_for)
+
+
+def _inside(scene: Scene, rows: Integers, step_for: StepFor) -> list[Inside]:
     steps = []
-    for x0, y0, x1, y1 in scene.boxes[chosen].tolist():
+    for x0, y0, x1, y1 in scene.boxes[rows].tolist():
         rect = overlap((int(x0), int(y0), int(x1) + 1, int(y1) + 1), (0, 0, *scene.size))
         if rect[2]:
             steps.append(Inside(rect, step_for((rect[2] - rect[0], rect[3] - rect[1]))))
@@ -100,9 +106,15 @@ def translate_y_in_boxes(
 @op(alias="Flip_Only_BBoxes")
 def flip_in_boxes(
     scene: Scene, rng: Generator, probability: Fraction = 1, divisor: Divisor = 3
-) -> list[Inside]:
+) -> Sequence[Inside | SetBoxes]:
     """Mirror the contents of boxes left to right."""
-    return _each(scene, rng, probability / divisor, lambda size: Warp(mirrored(size), size))
+    rows = _chosen(scene, rng, probability / divisor)
+    flips = _inside(scene, rows, lambda size: Warp(mirrored(size), size))
+    if not (flips and scene.mirror_labels):
+        return flips
+    labels = scene.labels.copy()
+    labels[rows] = scene.mirrored(labels[rows])
+    return [*flips, SetBoxes(scene.boxes, labels=labels)]
 
 
 @op(alias="Solarize_Only_BBoxes", magnitude=(0, 256))

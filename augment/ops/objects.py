@@ -87,7 +87,9 @@ def paste(
             shown = np.minimum(np.maximum(other.boxes[rows], rect[:2] * 2), rect[2:] * 2)
             matrix = patch.matrix.then(shift(*corner))
             boxes.append(move_boxes(shown.astype(np.float32), matrix, box_rule))
-            labels.append(other.labels[rows])
+            labels.append(
+                scene.mirrored(other.labels[rows]) if mirror < flip else other.labels[rows]
+            )
             room.add(boxes[-1])
     return [*steps, AddBoxes(np.concatenate(boxes), np.concatenate(labels))] if boxes else steps
 

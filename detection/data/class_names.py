@@ -1,15 +1,71 @@
-"""Point out class names that look like mistakes. They are reported, never merged."""
+"""What the names of classes say. Those that look like mistakes are reported, never merged."""
 
+import json
+import re
+import shlex
 from collections import Counter
+from collections.abc import Sequence
 from difflib import get_close_matches
+from itertools import product
+from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
+from detaug.augment.errors import InputError, suggest
 from detaug.detection.data.drafts import Draft
 from detaug.detection.data.findings import Findings, counted
 
 _FEW = 10  # boxes; a name used more often than this is meant
 _COMMON = 50  # boxes; beside such a class, one with a single box stands out
+_REGIONS = re.compile(r"(do(nt|not)care|ignored?|unlabell?ed|void)(region|area|zone)?s?")
+_SIDES = [
+    *[("left", "right"), ("l", "r"), ("lh", "rh"), ("links", "rechts"), ("gauche", "droite")],
+    *[("izquierda", "derecha"), ("esquerda", "direita"), ("sinistra", "destra"), ("左", "右")],
+    *[("clockwise", "anticlockwise"), ("clockwise", "counterclockwise"), ("cw", "ccw")],
+]
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W_]")
+
+
+def require_classes(names: Sequence[str], classes: Sequence[str], setting: str) -> None:
+    for name in names:
+        if name not in classes:
+            raise InputError(f"{setting}: the data has no class {name!r}. {suggest(name, classes)}")
+
+
+def mirror_pairs(classes: Sequence[str]) -> list[tuple[str, str]]:
+    """Find the classes that a flip turns into each other, such as `turn_left` and `turn_right`."""
+    by_words = {tuple(word.lower() for word in _WORD.findall(name)): name for name in classes}
+    pairs: list[tuple[str, str]] = []
+    paired: set[str] = set()
+    for (words, name), (left, right) in product(by_words.items(), _SIDES):
+        if left not in words or words == ("l",):  # a lone letter is a letter
+            continue
+        other = by_words.get(tuple({left: right, right: left}.get(word, word) for word in words))
+        if other and paired.isdisjoint((name, other)):
+            pairs.append((name, other))
+            paired |= {name, other}
+    return pairs
+
+
+def mirror_labels(
+    classes: Sequence[str], pairs: Literal["auto"] | Sequence[tuple[str, str]] = "auto"
+) -> list[tuple[int, int]]:
+    """The labels that swap under a flip, as `data.mirror_classes` says."""
+    named = mirror_pairs(classes) if isinstance(pairs, str) else pairs
+    names = [name for pair in named for name in pair]
+    require_classes(names, classes, "data.mirror_classes")
+    if len(set(names)) < len(names):
+        raise InputError("data.mirror_classes names a class twice; each has one mirror image.")
+    return [(classes.index(left), classes.index(right)) for left, right in named]
+
+
+def report_region_classes(classes: Sequence[str], path: Path, findings: Findings) -> None:
+    for name in classes:
+        if _REGIONS.fullmatch(re.sub("[^a-z]", "", name.lower())):
+            setting = shlex.quote(f"data.ignore_classes=[{json.dumps(name)}]")
+            message = f"class {name!r} seems to mark regions to ignore, but is learned and scored."
+            findings.warn("class-of-regions", path, f"{message} To ignore them, set {setting}.")
 
 
 def report_odd_classes(drafts: list[Draft], findings: Findings, *, typed: bool) -> None:

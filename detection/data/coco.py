@@ -5,14 +5,25 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import product
+from itertools import count, product
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from detaug.detection.data.coco_json import Category, Document, Id, Image, corners, decode
-from detaug.detection.data.drafts import Draft, check_crowding
+from detaug.detection.data.coco_json import (
+    Annotation,
+    Category,
+    Document,
+    Id,
+    Image,
+    corners,
+    decode,
+    mentions,
+)
+from detaug.detection.data.dataset import join
+from detaug.detection.data.drafts import Draft, Record, by_image, check_crowding, ids_from_names
+from detaug.detection.data.duplicates import seen_before
 from detaug.detection.data.finder import ImageFinder
 from detaug.detection.data.findings import FileError, Findings, counted
 from detaug.detection.data.index import Split
@@ -28,6 +39,7 @@ def read_coco(
     wanted = [file for file in files if not file.name.startswith(_OTHER_TASKS)] or files
     passed = {file: "is for another task" for file in files if file not in wanted}
     drafts: list[Draft] = []
+    singles: list[Draft] = []
     spares: list[Draft] = []
     parents: set[str] = set()
     for file in wanted:
@@ -42,7 +54,11 @@ def read_coco(
             findings.error("unreadable-annotations", error.file, error.cause)
             continue
         parents |= _parents(document.categories or [])
-        (spares if _is_spare(document) else drafts).append(draft)
+        draft = replace(draft, scored=_is_scored(document))
+        keypoints = all(category.keypoints for category in document.categories or [])
+        single = len(draft.split) == 1 and not role(file.stem)
+        (spares if draft.scored or keypoints else singles if single else drafts).append(draft)
+    drafts += _joined(singles, drafts, findings)
     roles = {role(draft.split.name) for draft in drafts}
     for spare in spares:
         if role(spare.split.name) in roles or (roles and spare.split.name == WHOLE):
@@ -56,6 +72,35 @@ def read_coco(
     for one, other in product(trained, scored):
         _check_shared(one, other, findings)
     return _without_unused(parents, drafts, findings)
+
+
+def _joined(singles: list[Draft], wholes: list[Draft], findings: Findings) -> list[Draft]:
+    """Files of one image each make one split, unless whole files describe the same images."""
+    covered = {path for draft in wholes for path in draft.split.paths.tolist()}
+    repeats = sum(draft.split.paths[0] in covered for draft in singles)
+    if repeats > len(singles) / 2:
+        message = f"passed over {counted(len(singles), 'file')} of one image each, for whole ones."
+        findings.note("file-passed-over", singles[0].origin.parent, message, len(singles))
+        return []
+    groups: dict[str, list[Draft]] = {}
+    for draft in singles:
+        groups.setdefault(draft.split.name, []).append(draft)
+    return [group[0] if len(group) == 1 else _as_one(group) for group in groups.values()]
+
+
+def _as_one(singles: list[Draft]) -> Draft:
+    by_image(Record(str(draft.split.paths[0]), str(draft.origin)) for draft in singles)
+    classes = sorted({name for draft in singles for name in draft.split.classes})
+    split = join([draft.split.with_classes(classes) for draft in singles])
+    # Each file counts its own images and classes from 1.
+    split = replace(
+        split,
+        name=singles[0].split.name,
+        image_ids=ids_from_names(split.paths.tolist()),
+        category_ids=tuple(range(1, len(classes) + 1)),
+    )
+    sources = [str(draft.origin) for draft in singles]
+    return Draft(split, Path(os.path.commonpath(sources)), sources)
 
 
 def _check_shared(one: Draft, other: Draft, findings: Findings) -> None:
@@ -82,13 +127,16 @@ def _lack(file: Path, document: Document) -> str | None:
         if any(annotation.bbox for annotation in document.annotations or []):
             raise FileError(file, f"it has boxes, but no `{missing}`.")
         return f"lists no {missing}"
+    first = next(iter(document.annotations or []), None)
+    if first and first.category_id is None and mentions(file, "segments_info"):
+        cause = "this is COCO's panoptic format, which is not read. Give an instances file."
+        raise FileError(file, cause)
     return "has no annotations" if document.annotations is None else None
 
 
-def _is_spare(document: Document) -> bool:
+def _is_scored(document: Document) -> bool:
     scores = (annotation.score not in (None, 1) for annotation in document.annotations or [])
-    scored = bool(document.annotations) and all(scores)
-    return scored or all(category.keypoints for category in document.categories or [])
+    return bool(document.annotations) and all(scores)
 
 
 def _key(id_: Id | None) -> Id | None:
@@ -129,22 +177,38 @@ def _draft(
     rows = rows[np.argsort(owners[rows], kind="stable")]
     counts = np.bincount(owners[rows], minlength=len(images))
     check_crowding(counts.max(), file, f"image {images[counts.argmax()].id!r}")
-    sizes = np.array([(image.width or 0, image.height or 0) for image in images])
+    sizes = np.nan_to_num([(image.width or 0, image.height or 0) for image in images])
     split = Split(
         name=name,
         classes=tuple(categories),
         category_ids=tuple(categories.values()),
         paths=np.array(_paths(file, name, images, finder)),
         image_ids=_image_ids(images),
-        sizes=np.nan_to_num(sizes).clip(0, 2**31 - 1).round().astype(np.int32),
+        sizes=sizes.clip(0, 2**31 - 1).round().astype(np.int32),
         offsets=np.concatenate([[0], np.cumsum(counts)]),
-        boxes=corners(file, annotations)[rows],
+        boxes=corners(file, annotations, sizes[owners], findings)[rows],
         labels=labels[rows].astype(np.int32),
         areas=np.array([a.area or 0.0 for a in annotations], np.float64)[rows],
-        crowd=np.array([a.iscrowd or False for a in annotations], bool)[rows],
+        crowd=_crowds(file, annotations, findings)[rows],
         difficult=np.array([a.ignore or False for a in annotations], bool)[rows],
     )
+    if len(image_of) > len(images):
+        ids = list(image_of)
+        entries = _positions(
+            [a.image_id for a in annotations], dict(zip(ids, count(), strict=False))
+        )
+        split = split.with_rows(~seen_before(split, entries[rows]))
     return Draft(split, file, [str(file)] * len(split))
+
+
+def _crowds(file: Path, annotations: list[Annotation], findings: Findings) -> NDArray[np.bool_]:
+    """CVAT sets `iscrowd` on every object that was drawn as a mask."""
+    crowd = np.array([a.iscrowd or False for a in annotations], bool)
+    if masks := [row for row in np.flatnonzero(crowd) if annotations[row].from_cvat]:
+        crowd[masks] = False
+        message = f"read {counted(len(masks), 'mask')} that CVAT marked `iscrowd` as objects."
+        findings.note("masks-as-objects", file, message, len(masks))
+    return crowd
 
 
 def _images(
@@ -157,13 +221,13 @@ def _images(
     for image in listed:
         position = by_name.setdefault(image.name, len(images))
         if by_id.setdefault(_key(image.id), position) != position:
-            other = images[by_id[_key(image.id)]].file_name
-            cause = f"{other!r} and {image.file_name!r} share the image id {image.id!r}"
+            other = images[by_id[_key(image.id)]].name
+            cause = f"{other!r} and {image.name!r} share the image id {image.id!r}"
             raise FileError(file, f"{cause}, so their boxes cannot be told apart. Renumber them.")
         if position == len(images):
             images.append(image)
         else:
-            message = f"{image.file_name!r} is listed twice; read as one image with all its boxes."
+            message = f"{image.name!r} is listed twice; read as one image, with each object once."
             findings.warn("image-listed-twice", file, message)
     return images, by_id
 
@@ -180,6 +244,10 @@ def _paths(file: Path, split: str, images: list[Image], finder: ImageFinder) -> 
     near = str(file.parent)
     names = [image.name.replace("\\", "/") for image in images]
     found = [finder.find(name, near, split) if finder.folders else None for name in names]
+    for image, path in zip(images, found, strict=True):
+        if path and not image.named and isinstance(_key(image.id), int | float):
+            cause = f"image {image.id!r} has no `file_name`, and its id need not mean {path}."
+            raise FileError(file, f"{cause} Give each image a `file_name`.")
     claims = Counter(filter(None, found))
     for position, path in enumerate(found):
         # With a/1.jpg missing, its name alone would lead to b/1.jpg.
@@ -196,7 +264,9 @@ def _categories(
     parents = {category.id for category in listed if _is_parent(category, listed)}
     names: dict[int, str] = {}
     for category in sorted(listed, key=lambda category: category.id):
-        name = class_name(str(category.name)) or str(category.id)
+        if not (name := class_name(str(category.name))):
+            name = str(category.id)
+            findings.warn("no-class-names", file, f"category {name} has an empty name; numbered.")
         if names.setdefault(category.id, name) != name:
             cause = f"{names[category.id]!r} and {name!r} share the category id {category.id}."
             raise FileError(file, cause)

@@ -1,16 +1,17 @@
 """A data set's splits, and finding and joining them by name."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from detaug.augment.errors import InputError, suggest
-from detaug.detection.data.findings import Finding
-from detaug.detection.data.index import Split
+from detaug.detection.data.findings import Finding, counted
+from detaug.detection.data.index import IMAGE_COLUMNS, OBJECT_COLUMNS, Split
 from detaug.detection.data.names import plainness, role
+from detaug.detection.data.probes import Probes
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +21,18 @@ class Dataset:
     classes: tuple[str, ...]
     splits: dict[str, Split]  # all with the same `classes`
     findings: tuple[Finding, ...]
+    group: str = "auto"  # as data.group
+    probes: Probes = field(default_factory=Probes)
+    ignored_classes: tuple[str, ...] = ()
+
+    @property
+    def format_1(self) -> bool:
+        """Whether to choose and read the images as runs of that format did."""
+        return self.probes.decoding.format_1
+
+    @property
+    def title(self) -> str:
+        return f"{self.format.upper()} data, {counted(len(self.classes), 'class')}"
 
     def split(self, name: str) -> Split:
         """Return a split by name or alias; "a+b" joins several."""
@@ -64,21 +77,22 @@ def _is_alias(asked: str, known: str) -> bool:
     return plain and role(asked) == role(known)
 
 
+def concatenated(splits: Sequence[Split]) -> Split:
+    """Put splits with the same classes end to end."""
+    counts = np.concatenate([np.diff(split.offsets) for split in splits])
+    columns: dict[str, Any] = {
+        name: np.concatenate([getattr(split, name) for split in splits])
+        for name in (*IMAGE_COLUMNS, *OBJECT_COLUMNS)
+    }
+    name = "+".join(split.name for split in splits)
+    return replace(splits[0], name=name, offsets=np.cumsum([0, *counts]), **columns)
+
+
 def join(splits: Sequence[Split]) -> Split:
     """Put splits with the same classes end to end, each image once."""
     if len(splits) == 1:
         return splits[0]
-    counts = np.concatenate([np.diff(split.offsets) for split in splits])
-    fields = ("paths", "image_ids", "sizes", "boxes", "labels", "areas", "crowd", "difficult")
-    columns: dict[str, Any] = {
-        field: np.concatenate([getattr(s, field) for s in splits]) for field in fields
-    }
-    whole = replace(
-        splits[0],
-        name="+".join(split.name for split in splits),
-        offsets=np.concatenate([[0], np.cumsum(counts)]),
-        **columns,
-    )
+    whole = concatenated(splits)
     first = np.sort(np.unique(whole.paths, return_index=True)[1])
     if len(np.unique(whole.image_ids[first])) < len(first):
         qualified = [f"{split.name}/{id_}" for split in splits for id_ in split.image_ids]

@@ -1,6 +1,7 @@
 """What a reader hands over: a split as written, before repairs and the common class list."""
 
 import os
+import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -24,6 +25,7 @@ class Draft:
     origin: Path  # the file or folder that defines the split
     sources: Sequence[str]  # each image's annotation file
     relative: bool = False  # boxes are fractions of the image's size
+    scored: bool = False  # a detector's output, which never outranks labels
 
 
 @dataclass(slots=True)
@@ -62,7 +64,7 @@ def draft_of(
         classes=tuple(categories),
         category_ids=tuple(categories.values()),
         paths=np.array(paths, np.str_),
-        image_ids=_ids_from_names(paths),
+        image_ids=ids_from_names(paths),
         sizes=np.array([record.size for record in records], np.int32).reshape(-1, 2),
         offsets=np.cumsum([0, *(len(record.boxes) for record in records)]),
         boxes=boxes,
@@ -74,7 +76,7 @@ def draft_of(
     return Draft(split, origin, [record.source for record in records], relative)
 
 
-def _ids_from_names(paths: list[str]) -> NDArray[np.int64] | NDArray[np.str_]:
+def ids_from_names(paths: list[str]) -> NDArray[np.int64] | NDArray[np.str_]:
     """Use each file's stem, as a number if all are numbers, or its path where stems repeat."""
     stems = [Path(path).stem for path in paths]
     if len(set(stems)) < len(stems):
@@ -94,9 +96,15 @@ def by_image(records: Iterable[Record]) -> dict[str, Record]:
             raise FileError(
                 record.image,
                 f"annotated twice, in {first.source} and {record.source}. Remove one, or give "
-                "one annotation folder as the data and the image folder with --images.",
+                + choosing(Path(first.source).parent, Path(record.image).parent),
             )
     return found
+
+
+def choosing(annotations: Path, images: Path | None = None) -> str:
+    """The end of a message that shows how to read one of several sets of annotations."""
+    words = ["detaug", "check", str(annotations), *(["--images", str(images)] if images else [])]
+    return f"the one to use as the data, as in: {shlex.join(words)}"
 
 
 def background(image: str, findings: Findings) -> Record:

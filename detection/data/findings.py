@@ -1,6 +1,8 @@
 """What reading a data set repaired, doubted or could not do."""
 
-from collections.abc import Iterable
+import logging
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -67,3 +69,15 @@ def digest(group: list[Finding]) -> str:
 def counted(number: int, noun: str) -> str:
     plural = "es" if noun.endswith(("x", "s")) else "s"
     return f"{number:,} {noun}{'' if number == 1 else plural}"
+
+
+@contextmanager
+def quietly(name: str = "detaug.detection.data") -> Iterator[None]:
+    """Keep a part of the library from logging, while it repeats what has been said."""
+    logger = logging.getLogger(name)
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)

@@ -1,13 +1,21 @@
 """The in-memory index that every format is read into."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+
+from detaug.augment.errors import InputError
+from detaug.augment.sample import IGNORED
+from detaug.detection.data.bands import ORDINARY, Decoding
+from detaug.detection.data.images import read_image
+
+IMAGE_COLUMNS = ("paths", "image_ids", "sizes")
+OBJECT_COLUMNS = ("boxes", "labels", "areas", "crowd", "difficult")
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,10 +33,12 @@ class Split:
     sizes: NDArray[np.int32]  # (n, 2) width and height of the upright image
     offsets: NDArray[np.int64]  # (n + 1,)
     boxes: NDArray[np.float64]  # (m, 4) xyxy pixel edges in the upright image
-    labels: NDArray[np.int32]  # (m,) positions in `classes`
+    labels: NDArray[np.int32]  # (m,) positions in `classes`, or IGNORED: a crowd of any class
     areas: NDArray[np.float64]  # (m,) the source's area, or else the box's
     crowd: NDArray[np.bool_]  # (m,)
     difficult: NDArray[np.bool_]  # (m,)
+    inclusive: bool = False  # as in VOC's devkit, a box's upper corner is its last pixel
+    decoding: Decoding = ORDINARY
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -43,8 +53,17 @@ class Split:
         """The image that each object row belongs to."""
         return np.repeat(np.arange(len(self)), np.diff(self.offsets))
 
+    @property
+    def key(self) -> tuple[int, ...]:
+        """Equal, within one process, for splits of the same files and boxes."""
+        columns = self.paths, self.sizes, self.offsets, self.boxes, self.labels, self.crowd
+        return hash(self.classes), *(hash(column.tobytes()) for column in columns)
+
     def path(self, image: int) -> Path:
         return Path(self.paths[image])
+
+    def image(self, image: int, long_side: int | None = None) -> NDArray[np.uint8]:
+        return read_image(self.path(image), long_side, self.decoding)
 
     def rows(self, image: int) -> slice:
         return slice(self.offsets[image], self.offsets[image + 1])
@@ -54,41 +73,53 @@ class Split:
         counts = np.diff(self.offsets)[images]
         offsets = np.concatenate([[0], np.cumsum(counts)])
         rows = np.repeat(self.offsets[images] - offsets[:-1], counts) + np.arange(offsets[-1])
-        return replace(
-            self,
-            name=name or self.name,
-            paths=self.paths[images],
-            image_ids=self.image_ids[images],
-            sizes=self.sizes[images],
-            offsets=offsets,
-            boxes=self.boxes[rows],
-            labels=self.labels[rows],
-            areas=self.areas[rows],
-            crowd=self.crowd[rows],
-            difficult=self.difficult[rows],
-        )
+        columns: dict[str, Any] = {name: getattr(self, name)[images] for name in IMAGE_COLUMNS}
+        return replace(self.taking(rows, offsets), name=name or self.name, **columns)
 
-    def with_rows(self, keep: NDArray[np.bool_]) -> Self:
-        """Keep every image, but only the marked objects."""
-        return replace(
-            self,
-            offsets=np.concatenate([[0], np.cumsum(keep)])[self.offsets],
-            boxes=self.boxes[keep],
-            labels=self.labels[keep],
-            areas=self.areas[keep],
-            crowd=self.crowd[keep],
-            difficult=self.difficult[keep],
-        )
+    def with_rows(self, counts: NDArray[np.bool_] | NDArray[np.int64]) -> Self:
+        """Keep every image, and each object as often as `counts` says."""
+        offsets = np.concatenate([[0], np.cumsum(counts)])[self.offsets]
+        return self.taking(np.repeat(np.arange(len(counts)), counts), offsets)
+
+    def taking(self, rows: NDArray[np.int64], offsets: NDArray[np.int64]) -> Self:
+        """Give the images the objects of `rows`, divided among them by `offsets`."""
+        columns: dict[str, Any] = {name: getattr(self, name)[rows] for name in OBJECT_COLUMNS}
+        return replace(self, offsets=offsets, **columns)
 
     def with_classes(self, classes: Sequence[str]) -> Self:
         """Relabel by name to a list that holds every class in use; new classes get unused ids."""
         ids = dict(zip(self.classes, self.category_ids, strict=True))
         unused = count(max(self.category_ids, default=0) + 1)
         positions = {name: label for label, name in enumerate(classes)}
-        relabel = np.array([positions.get(name, -1) for name in self.classes], np.int32)
+        # The last entry is where the label -1 leads.
+        relabel = np.array([*(positions.get(name, -1) for name in self.classes), IGNORED], np.int32)
         return replace(
             self,
             classes=tuple(classes),
             category_ids=tuple(ids[name] if name in ids else next(unused) for name in classes),
             labels=relabel[self.labels],
+        )
+
+    def ignoring(self, classes: Collection[str]) -> Self:
+        """Remove some classes, and keep their boxes as regions where nothing counts."""
+        split = self.with_classes([name for name in self.classes if name not in classes])
+        return replace(split, crowd=split.crowd | (split.labels == IGNORED))
+
+    def with_regions_by_class(self) -> Self:
+        """Repeat each region of no class as a crowd of every class, which scorers understand."""
+        regions = self.labels == IGNORED
+        if not regions.any():
+            return self
+        split = self.with_rows(np.where(regions, len(self.classes), 1))
+        labels = split.labels.copy()
+        labels[labels == IGNORED] = np.tile(np.arange(len(self.classes)), regions.sum())
+        return replace(split, labels=labels)
+
+
+def require_objects(split: Split) -> None:
+    """Refuse a split on which AP has no meaning."""
+    if split.ignored.all():
+        raise InputError(
+            f"split {split.name!r} has no objects to score against (crowd and difficult ones do "
+            "not count). Choose a split that is labelled."
         )

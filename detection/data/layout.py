@@ -7,7 +7,7 @@ from pathlib import Path
 from detaug.augment.errors import InputError, existing
 from detaug.detection.data.coco import read_coco
 from detaug.detection.data.coco_json import is_coco
-from detaug.detection.data.drafts import Draft
+from detaug.detection.data.drafts import Draft, choosing
 from detaug.detection.data.finder import ImageFinder
 from detaug.detection.data.findings import FileError, Findings
 from detaug.detection.data.tree import is_image, read_lines, scan, with_suffix
@@ -64,8 +64,18 @@ def _read_folder(
     yolo = [config] if config else labels
     devkit = any("imagesets" in map(str.lower, file.parts[-3:-1]) for file in texts)
     if jsons and not (xmls and devkit):
-        _passed_over(xmls + yolo, "COCO", findings)
-        return "coco", read_coco(jsons, root, finder, findings)
+        own = Findings()
+        drafts = read_coco(jsons, root, finder, own)
+        labelled = xmls or any(finder.knows(file.stem) for file in texts)
+        if not (labelled and drafts and all(draft.scored for draft in drafts)):
+            _passed_over(xmls + yolo, "COCO", findings)
+            findings += own
+            return "coco", drafts
+        for file in jsons:
+            findings.note("file-passed-over", file, "passed over: it holds scored detections.")
+        jsons = []
+    if config and not (jsons or xmls):
+        return "yolo", _read_configured(read_config(config), root, images, findings)
     if xmls:
         _passed_over(jsons + yolo, "VOC", findings)
         if root.name == "Annotations" and (root.parent / "ImageSets").is_dir():
@@ -76,7 +86,8 @@ def _read_folder(
             texts += filter(is_names_file, _texts(scan(root.parent, 0))) if beside else []
         return "yolo", read_yolo(texts, None, root, finder, findings)
     unread = with_suffix(files, ".json", ".xml", ".csv", ".zip", ".tfrecord")
-    seen = f"; {unread[0].relative_to(root)} is none of these" if unread else ""
+    verdict = "is none of these" if unread and unread[0].stat().st_size else "is empty"
+    seen = f"; {unread[0].relative_to(root)} {verdict}" if unread else ""
     raise InputError(f"{root}: no annotations found. {_FORMATS}{seen}.")
 
 
@@ -129,7 +140,9 @@ def _config(files: list[Path]) -> Path | None:
 
     best = sorted(files, key=rank)[:2]
     if best[1:] and rank(best[0]) == rank(best[1]):
-        raise InputError(f"{best[0]} and {best[1]} each describe a data set. Give the one to use.")
+        raise InputError(
+            f"{best[0]} and {best[1]} each describe a data set. Give {choosing(best[0])}"
+        )
     return best[0] if best else None
 
 

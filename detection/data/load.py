@@ -2,29 +2,39 @@
 
 import os
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from detaug.augment.errors import InputError
-from detaug.detection.data.class_names import report_odd_classes
+from detaug.detection.data.bands import ORDINARY, Decoding
+from detaug.detection.data.class_names import report_odd_classes, report_region_classes
 from detaug.detection.data.dataset import Dataset
-from detaug.detection.data.drafts import Draft
+from detaug.detection.data.drafts import Draft, choosing
 from detaug.detection.data.findings import Findings
 from detaug.detection.data.layout import read_drafts
 from detaug.detection.data.names import WHOLE, plainness, role
+from detaug.detection.data.probes import Probes
 from detaug.detection.data.repairs import repair
+from detaug.detection.data.synthetic import cached_shapes
 
 __all__ = ["Dataset", "read_dataset"]
-from detaug.detection.data.synthetic import cached_shapes
 
 
 def read_dataset(
-    path: Path, images: Path | None = None, *, voc_origin: int = 0, strict: bool = True
+    path: Path,
+    images: Path | None = None,
+    *,
+    voc_origin: int = 0,
+    ignore_classes: Sequence[str] = (),
+    group: str = "auto",
+    decoding: Decoding = ORDINARY,
+    strict: bool = True,
 ) -> Dataset:
     """Read a folder, COCO JSON file or data.yaml. Pixels are not needed, except for YOLO's sizes.
 
-    `voc_origin` is the number of the first pixel in VOC files. With `strict` off, annotation
-    files that cannot be used become findings instead of errors.
+    The keywords are the `data` settings of the same names. With `strict` off, annotation files
+    that cannot be used become findings instead of errors.
     """
     if voc_origin not in (0, 1):
         raise InputError(f"The VOC origin must be 0 or 1, not {voc_origin!r}.")
@@ -33,18 +43,29 @@ def read_dataset(
     findings = Findings()
     format_, drafts = read_drafts(path, images, findings, voc_origin)
     drafts = [repair(draft, findings) for draft in drafts if len(draft.split)]
-    if strict or not drafts:
+    if strict:
         findings.raise_errors()
-    if not drafts:
+    if not drafts and not any(finding.level == "error" for finding in findings):
         raise InputError(str(findings[0]) if findings else f"{path}: no annotated images found.")
     drafts.sort(key=_order)
     classes = tuple(dict.fromkeys(name for draft in drafts for name in draft.split.classes))
     splits = {
-        name: replace(draft.split.with_classes(classes), name=name)
+        name: replace(
+            draft.split.with_classes(classes),
+            name=name,
+            decoding=decoding,
+            inclusive=draft.split.inclusive and not decoding.format_1,
+        )
         for name, draft in zip(_distinct_names(drafts), drafts, strict=True)
     }
     report_odd_classes(drafts, findings, typed=format_ == "voc")
-    return Dataset(path, format_, classes, splits, tuple(dict.fromkeys(findings)))
+    report_region_classes([name for name in classes if name not in ignore_classes], path, findings)
+    ignored = tuple(name for name in classes if name in ignore_classes)
+    if ignored:
+        classes = tuple(name for name in classes if name not in ignore_classes)
+        splits = {name: split.ignoring(ignore_classes) for name, split in splits.items()}
+    unique, group = tuple(dict.fromkeys(findings)), "none" if decoding.format_1 else group
+    return Dataset(path, format_, classes, splits, unique, group, Probes(decoding), ignored)
 
 
 def _order(draft: Draft) -> tuple[int, str]:
@@ -61,9 +82,11 @@ def _distinct_names(drafts: list[Draft]) -> list[str]:
             if (
                 first := origins.setdefault((draft.split.name, image), draft.origin)
             ) != draft.origin:
+                paths = draft.split.paths.tolist()
+                images = Path(os.path.commonpath([Path(path).parent for path in paths]))
                 raise InputError(
-                    f"{first} and {draft.origin} annotate the same images. Give the one to use "
-                    "as the data, and the image folder with --images."
+                    f"{first} and {draft.origin} annotate the same images. "
+                    f"Give {choosing(first, images)}"
                 )
     names = [draft.split.name for draft in drafts]
     homes = [_home(draft.origin) for draft in drafts]

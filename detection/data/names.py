@@ -46,7 +46,7 @@ def split_name(path: Path, root: Path) -> str:
 
 def class_name(text: str) -> str:
     """Give one spelling to names that look the same."""
-    return " ".join(unicodedata.normalize("NFC", text).split())
+    return " ".join(unicodedata.normalize("NFC", text).replace("\0", "").split())
 
 
 def folded(name: str) -> str:

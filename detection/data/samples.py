@@ -7,7 +7,6 @@ from numpy.typing import NDArray
 
 from detaug.augment import Pool, Sample
 from detaug.augment.sample import IGNORED
-from detaug.detection.data.images import read_image
 from detaug.detection.data.index import Split
 
 
@@ -40,7 +39,7 @@ class Samples:
     def image(self, index: int) -> NDArray[np.uint8]:
         if self._cache:
             return self._cache[index]
-        return read_image(self.split.path(index), self.long_side)
+        return self.split.image(index, self.long_side)
 
 
 def needed_long_side(image_size: int, max_zoom: float) -> int | None:

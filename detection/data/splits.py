@@ -4,18 +4,21 @@ import hashlib
 import json
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from numpy.typing import NDArray
 
 from detaug.augment.errors import InputError
-from detaug.detection.data.contents import content_hash, identities, twins
+from detaug.detection.data.contents import content_hash
 from detaug.detection.data.dataset import Dataset, join
 from detaug.detection.data.findings import counted
 from detaug.detection.data.index import Split
-from detaug.detection.data.names import original_name, role
+from detaug.detection.data.leaks import leaks, without
+from detaug.detection.data.names import role
+from detaug.detection.data.seen import SeenImages
+from detaug.detection.data.sources import find_sources, stable_names
 
 logger = logging.getLogger(__name__)
 
@@ -28,34 +31,43 @@ def choose_splits(
     train_split: str | None = None,
     val_split: str | None = None,
     train_size: int | None = None,
+    seen: SeenImages | None = None,
 ) -> tuple[Split, Split]:
-    """Return training and validation images, which overlap only if both are named alike."""
+    """Return training and validation images, which overlap only if both are named alike.
+
+    What an earlier detector has `seen` stays on its side.
+    """
     if val_split and val_split.endswith(HELD_OUT_SUFFIX):
-        whole = dataset.split(train_split or val_split.removesuffix(HELD_OUT_SUFFIX))
-        val = evaluation_split(dataset, val_split)
-        train = whole.subset(np.flatnonzero(twins(whole, val) < 0))
+        train = dataset.split(train_split or val_split.removesuffix(HELD_OUT_SUFFIX))
+        train, val = _apart(dataset, train, evaluation_split(dataset, val_split, seen))
     else:
-        train = dataset.split(train_split) if train_split else _default_train(dataset)
+        train = dataset.split(train_split) if train_split else default_train(dataset)
         names = [val_split] if val_split else dataset.matching("val")
         if train_split and val_split and train.name == dataset.split(val_split).name:
-            logger.warning(f"Validating on the training images ({train.name}): scores flatter.")
+            logger.warning(
+                f"Validating on the training images ({train.name}): scores are inflated."
+            )
             val = train
         else:
-            train, val = _apart(train, dataset.split("+".join(names)) if names else None, val_split)
+            given = dataset.split("+".join(names)) if names else None
+            train, val = _given_or_held_out(dataset, train, given, bool(val_split), seen)
     if train_size is not None:
         if not 0 < train_size <= len(train):
             limit = f"between 1 and the {len(train):,} training images of {train.name!r}"
             raise InputError(f"data.train_size is {train_size}, but must be {limit}.")
-        train = train.subset(np.sort(_shuffled(_names(train), "subset")[:train_size]))
+        order = _shuffled(stable_names(train, dataset.format_1), "subset")
+        train = train.subset(np.sort(order[:train_size]))
     if train.ignored.all():
         raise InputError(f"{dataset.path}: the training images of {train.name!r} have no objects.")
     return train, val
 
 
-def evaluation_split(dataset: Dataset, name: str | None = None) -> Split:
+def evaluation_split(
+    dataset: Dataset, name: str | None = None, seen: SeenImages | None = None
+) -> Split:
     """Return the named split or held-out part, else the validation split, else the only one."""
     if name and name.endswith(HELD_OUT_SUFFIX):
-        return hold_out(dataset.split(name.removesuffix(HELD_OUT_SUFFIX)), HELD_OUT)[1]
+        return hold_out(dataset, dataset.split(name.removesuffix(HELD_OUT_SUFFIX)), seen)
     if name or dataset.matching("val"):
         return dataset.split(name or "val")
     if len(dataset.splits) > 1:
@@ -64,7 +76,7 @@ def evaluation_split(dataset: Dataset, name: str | None = None) -> Split:
     return next(iter(dataset.splits.values()))
 
 
-def _default_train(dataset: Dataset) -> Split:
+def default_train(dataset: Dataset) -> Split:
     names = dataset.matching("train") or dataset.matching("trainval")
     names = names or [name for name in dataset.splits if role(name) is None]
     if not names and len(dataset.splits) == 1 and dataset.matching("val"):
@@ -75,21 +87,28 @@ def _default_train(dataset: Dataset) -> Split:
     return join([dataset.splits[name] for name in names])
 
 
-def _apart(train: Split, val: Split | None, named: str | None) -> tuple[Split, Split]:
-    """Leave validation images, and copies of them, out of training; or else hold some out."""
-    if val is not None and not (shared := twins(train, val) >= 0).all():
-        if shared.any():
-            logger.warning(
-                f"Not training on {counted(shared.sum(), 'image')} of {train.name!r} that "
-                f"{val.name!r} also holds, such as {train.path(int(shared.argmax())).name}."
-            )
-        return train.subset(np.flatnonzero(~shared)), val
-    if named:
+def unseen(dataset: Dataset, split: Split, seen: SeenImages | None) -> Split:
+    """Leave out the images that a detector was trained on, and copies of them."""
+    trained = np.flatnonzero(seen.sides(dataset, split)[0]) if seen else np.arange(0)
+    if len(trained) == len(split):
         raise InputError(
-            f"Every image of {train.name!r} is also in {named!r}, which leaves none to train on. "
-            f"Set data.val_split={train.name}{HELD_OUT_SUFFIX} to hold out a fifth."
+            f"the detector was trained on every image of {split.name!r}, or on copies of them, "
+            "so a score there would mean nothing. Give it other images."
         )
-    train, val = hold_out(train, HELD_OUT)
+    if len(trained):
+        logger.warning(
+            f"Not scoring {counted(len(trained), 'image')} of {split.name!r} that the detector was "
+            f"trained on, or copies of them, such as {split.path(int(trained[0])).name}."
+        )
+    return without(split, trained)
+
+
+def _given_or_held_out(
+    dataset: Dataset, train: Split, val: Split | None, named: bool, seen: SeenImages | None
+) -> tuple[Split, Split]:
+    if val is not None and (named or len(without(train, leaks(dataset, train, val)[:, 0]))):
+        return _apart(dataset, train, val)[0], unseen(dataset, val, seen)
+    train, val = _apart(dataset, train, hold_out(dataset, train, seen))
     logger.info(
         f"No separate validation split: holding out a fixed fifth of {train.name!r} "
         f"({counted(len(val), 'image')})."
@@ -97,44 +116,77 @@ def _apart(train: Split, val: Split | None, named: str | None) -> tuple[Split, S
     return train, val
 
 
-def hold_out(split: Split, fraction: float) -> tuple[Split, Split]:
-    """Return (rest, held out), chosen by file name. Copies of one photo stay on one side."""
-    groups = _photos(split)
-    distinct, members, counts = np.unique(groups, return_inverse=True, return_counts=True)
-    if len(distinct) < 2:
-        raise InputError(f"Split {split.name!r} needs 2 different images to hold any out.")
-    order = _shuffled(distinct.tolist(), "hold out")
-    taken = np.searchsorted(np.cumsum(counts[order]), round(fraction * len(split))) + 1
-    held = np.isin(members, order[: min(taken, len(distinct) - 1)])
-    return (
-        split.subset(np.flatnonzero(~held)),
-        split.subset(np.flatnonzero(held), split.name + HELD_OUT_SUFFIX),
-    )
+def _apart(dataset: Dataset, train: Split, val: Split) -> tuple[Split, Split]:
+    """Leave validation images, and copies of them, out of training."""
+    if val.name.endswith(HELD_OUT_SUFFIX):
+        train = without(train, np.flatnonzero(np.isin(train.paths, val.paths)))
+    shared = np.unique(leaks(dataset, train, val)[:, 0])
+    if len(shared) == len(train):
+        fifth = f"Set data.val_split={train.name}{HELD_OUT_SUFFIX} to hold out a fifth."
+        unless = "If they are different pictures, set data.group=none."
+        raise InputError(
+            f"Every image of {train.name!r} is also in {val.name!r}, itself or as a copy, which "
+            f"leaves none to train on. {unless if val.name.endswith(HELD_OUT_SUFFIX) else fifth}"
+        )
+    if len(shared):
+        logger.warning(
+            f"Not training on {counted(len(shared), 'image')} of {train.name!r} that {val.name!r} "
+            f"also holds, or holds copies of, such as {train.path(int(shared[0])).name}."
+        )
+    return without(train, shared), val
 
 
-def _photos(split: Split) -> list[str]:
-    """Give one name to all the files that are copies of each other, by bytes or by name."""
-    paths = split.paths.tolist()
-    names = dict(zip(paths, map(original_name, _names(split)), strict=True))
-    merged: dict[str, str] = {}
-
-    def final(name: str) -> str:
-        while name in merged:
-            name = merged[name]
-        return name
-
-    for path, twin in zip(ordered := sorted(paths), identities(ordered), strict=True):
-        first, second = sorted((final(names[path]), final(names[twin])))
-        if first != second:
-            merged[second] = first
-    return [final(names[path]) for path in paths]
+def hold_out(dataset: Dataset, split: Split, seen: SeenImages | None = None) -> Split:
+    """Return about a fifth of a split, chosen by name, with every source on one side."""
+    held = next(parts(dataset, split, HELD_OUT * len(split), seen), None)
+    if held is None:
+        new = " that the detector was not trained on" * bool(seen)
+        raise InputError(f"Split {split.name!r} needs 2 different images{new} to hold any out.")
+    return split.subset(np.flatnonzero(held), split.name + HELD_OUT_SUFFIX)
 
 
-def _names(split: Split) -> list[str]:
-    """Return the paths without the part that they share."""
-    paths = split.paths.tolist()
-    start = os.path.commonprefix(paths).rfind(os.sep) + 1  # noqa: RUF071
-    return [path[start:] for path in paths]
+def parts(
+    dataset: Dataset, split: Split, size: float, seen: SeenImages | None = None
+) -> Iterator[NDArray[np.bool_]]:
+    """Yield disjoint sets of about `size` images, each of whole sources, while some remain.
+
+    None holds what a detector was trained on, and the first holds what it was validated on.
+    """
+    found = find_sources(dataset, split)
+    if found.said:
+        logger.info(f"{found.said} A source stays on one side; data.group changes this.")
+    trained, validated = seen.sides(dataset, split) if seen else np.zeros((2, len(split)), bool)
+    keys, sources, sizes = np.unique(found.keys, return_inverse=True, return_counts=True)
+    closed = np.isin(sources, sources[trained])
+    if closed.all():  # it was trained on some of every source, so its own choice must do
+        if validated.any():
+            yield validated
+        return
+    taken = np.isin(sources, sources[validated]) & ~closed
+    shut = set(sources[closed | taken].tolist())
+    waiting = [
+        source for source in _shuffled(keys.tolist(), "hold out").tolist() if source not in shut
+    ]
+    # Some must stay to train on. A source too large for a part is passed over if others will do.
+    most = np.inf if dataset.format_1 else 2 * size
+    while waiting or taken.any():
+        count, chosen = int(taken.sum()), list[int]()
+        spare = len(waiting) - (not closed.any())
+        for source in waiting:
+            if len(chosen) >= spare or (count and count >= round(size)):
+                break
+            if count + sizes[source] <= max(most, 1):
+                chosen.append(source)
+                count += sizes[source]
+        if count < size / 2 and len(chosen) < spare:
+            rest = sorted(set(waiting) - set(chosen), key=lambda source: (sizes[source], source))
+            if not count or 2 * (count + sizes[rest[0]]) <= len(split):
+                chosen.append(rest[0])
+        if not (part := taken | np.isin(sources, chosen)).any() or part.all():
+            return
+        yield part
+        taken, gone = np.zeros(len(split), bool), set(chosen)
+        waiting = [source for source in waiting if source not in gone]
 
 
 def _shuffled(names: list[str], purpose: str) -> NDArray[np.int64]:
@@ -156,7 +208,9 @@ def align(split: Split, classes: Sequence[str]) -> Split:
 
 def fingerprint(split: Split) -> str:
     """Hash names, annotations and image bytes, but not where the folder lies."""
-    digest = hashlib.sha256(json.dumps([split.classes, _names(split)]).encode())
+    digest = hashlib.sha256(
+        json.dumps([split.classes, stable_names(split, format_1=True)]).encode()
+    )
     for array in (split.sizes, split.offsets, split.boxes, split.labels, split.areas):
         digest.update(array.tobytes())
     digest.update(split.crowd.tobytes() + split.difficult.tobytes())

@@ -1,17 +1,24 @@
 """Look for what would spoil training or flatter a score in data that reads without error."""
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
 
-from detaug.detection.data.contents import identities
+from detaug.augment.errors import InputError
+from detaug.augment.sample import IGNORED
+from detaug.detection.data.class_names import mirror_pairs
 from detaug.detection.data.dataset import Dataset
-from detaug.detection.data.findings import Findings, counted
+from detaug.detection.data.duplicates import with_copies_agreeing
+from detaug.detection.data.findings import FileError, Findings, counted, quietly
 from detaug.detection.data.images import Header
-from detaug.detection.data.index import Split
+from detaug.detection.data.index import Split, require_objects
+from detaug.detection.data.leaks import leaks, report_shared_sources, without
 from detaug.detection.data.names import role
-from detaug.detection.data.verify import Probes, probe_all, reconcile
+from detaug.detection.data.sources import find_sources
+from detaug.detection.data.splits import HELD_OUT_SUFFIX, choose_splits, default_train
+from detaug.detection.data.verify import fitted_decoding, reconcile
 
 MIN_SIDE_PX = 8  # one cell of the finest feature map
 _MANY = 0.05  # this share of boxes is worth a warning
@@ -19,28 +26,76 @@ _MANY = 0.05  # this share of boxes is worth a warning
 
 def survey(dataset: Dataset, image_size: int) -> Dataset:
     """Decode every image and compare the splits; return the data set with all its findings."""
-    findings = Findings(dataset.findings)
-    probes = probe_all([path for s in dataset.splits.values() for path in s.paths.tolist()])
+    findings, probes = Findings(dataset.findings), dataset.probes
+    looked_at: set[str] = set()
     for split in dataset.splits.values():
+        headers = probes.of(split.paths.tolist())
         if any(split.path(image).exists() for image in range(len(split))):
-            reconcile(split, probes, findings)
+            usable = reconcile(split, headers, findings)
+            if not looked_at.issuperset(split.paths.tolist()):  # as lists such as trainval are
+                with_copies_agreeing(usable, probes, findings)
+            looked_at.update(split.paths.tolist())
         else:
             message = f"no image of {split.name!r} was found. Say where they are with --images."
             findings.error("no-images", split.path(0), message, len(split))
         report_missing_classes(dataset, split, findings)
         report_small_objects(dataset, split, image_size, findings)
         _report_repeated_boxes(split, findings)
-    if dataset.format == "yolo":
-        _report_turned(probes, findings)
+        if dataset.format == "yolo":
+            _report_turned(split, headers, findings)
     _report_leaks(dataset, findings)
+    for left, right in mirror_pairs(dataset.classes):
+        message = f"{left!r} and {right!r} swap under a flip; data.mirror_classes changes that."
+        findings.note("mirror-classes", dataset.path, message)
+    if dataset.splits:
+        with quietly():
+            _try_choosing(dataset, image_size, findings)
     return replace(dataset, findings=tuple(dict.fromkeys(findings)))
 
 
+def _try_choosing(dataset: Dataset, image_size: int, findings: Findings) -> None:
+    """Choose the splits as `train` does, so that what would stop it is an error here."""
+    try:
+        train, val = choose_splits(dataset)
+        require_objects(val)
+        if warning := thin_boxes(train, image_size):
+            findings.warn("boxes-thin", dataset.path, warning)
+    except InputError as error:
+        if not any(finding.level == "error" for finding in findings):
+            findings.error(
+                "cannot-train", dataset.path, str(error).removeprefix(f"{dataset.path}: ")
+            )
+        return
+    if not val.name.endswith(HELD_OUT_SUFFIX):
+        report_shared_sources(dataset, train, val, findings)
+    elif said := find_sources(dataset, default_train(dataset)).said:
+        findings.note("sources", dataset.path, said)
+    for sentence in fitted_decoding(train, dataset.probes)[1]:
+        findings.note("pixels", dataset.path, sentence)
+
+
+def thin_boxes(split: Split, image_size: int, min_side_px: float = 1, zoom: float = 1) -> str:
+    """Say how many boxes training will drop as too thin, and refuse if that is all of them."""
+    sides = scaled_sides(split, image_size * zoom)
+    if not (thin := int((sides < min_side_px).sum())):
+        return ""
+    enough = np.ceil(image_size * 2 * min_side_px / np.quantile(sides, _MANY) / 32) * 32
+    remedy = f"data.image_size={enough:.0f}" if enough <= 4096 else "cutting the images into tiles"
+    message = (
+        f"{thin:,} of the {len(sides):,} boxes of {split.name!r} are under {min_side_px:g} px "
+        f"across at image size {image_size}, so training drops them (min_side_px); {remedy} "
+        "would keep them."
+    )
+    if thin == len(sides):
+        raise InputError(f"{message} None is left to learn from.")
+    return message
+
+
 def class_counts(split: Split) -> NDArray[np.int64]:
-    return np.bincount(split.labels, minlength=len(split.classes))
+    return np.bincount(split.labels[split.labels != IGNORED], minlength=len(split.classes))
 
 
-def scaled_sides(split: Split, image_size: int) -> NDArray[np.float64]:
+def scaled_sides(split: Split, image_size: float) -> NDArray[np.float64]:
     """Return the shorter side of each box that counts, once its image's long side is scaled."""
     long_sides = split.sizes.max(axis=1)[split.owners]
     rows = ~split.ignored & (long_sides > 0)
@@ -85,15 +140,15 @@ def report_small_objects(
 
 
 def _report_repeated_boxes(split: Split, findings: Findings) -> None:
-    rows = np.column_stack([split.owners, split.labels, split.boxes])
+    rows = np.column_stack([split.owners, split.labels, split.boxes])[split.labels != IGNORED]
     distinct, counts = np.unique(rows, axis=0, return_counts=True)
     for (image, label, *_), count in zip(distinct[counts > 1], counts[counts > 1], strict=True):
         message = f"one {split.classes[int(label)]!r} box is written {count} times; all are kept."
         findings.warn("box-repeated", split.path(int(image)), message, int(count) - 1)
 
 
-def _report_turned(probes: Probes, findings: Findings) -> None:
-    for path, header in probes.items():
+def _report_turned(split: Split, headers: list[Header | FileError], findings: Findings) -> None:
+    for path, header in zip(split.paths.tolist(), headers, strict=True):
         if isinstance(header, Header) and header.orientation > 4:
             message = (
                 "turned by its EXIF tag. YOLO declares no size, so boxes are taken as upright."
@@ -107,20 +162,14 @@ def _report_leaks(dataset: Dataset, findings: Findings) -> None:
     trained = [split for split in splits if role(split.name) in ("train", "trainval")]
     trained = trained or [split for split in splits if role(split.name) is None]
     scored = [split for split in splits if role(split.name) in ("val", "test")]
-    paths = [path for split in trained + scored for path in split.paths.tolist()]
-    original = dict(zip(paths, identities(paths), strict=True))
     reported = set()
-    for train in trained:
-        copies: dict[str, list[str]] = {}
-        for path in train.paths.tolist():
-            copies.setdefault(original[path], []).append(path)
-        for other in scored:
-            on_purpose = (role(train.name), role(other.name)) == ("trainval", "val")
-            meant = set(other.paths.tolist()) if on_purpose else set()
-            for path in other.paths.tolist():
-                twin = next((p for p in copies.get(original[path], []) if p not in meant), None)
-                if twin and (path, other.name) not in reported:
-                    reported.add((path, other.name))
-                    where = "" if twin == path else f", as {twin}"
-                    message = f"this image of {other.name!r} is also in {train.name!r}{where}."
-                    findings.warn("leak", path, message)
+    for train, other in product(trained, scored):
+        if (role(train.name), role(other.name)) == ("trainval", "val"):  # which it holds on purpose
+            train = without(train, np.flatnonzero(np.isin(train.paths, other.paths)))
+        for ours, theirs in leaks(dataset, train, other).tolist():
+            twin, path = train.paths[ours], other.paths[theirs]
+            if (path, other.name) not in reported:
+                reported.add((path, other.name))
+                where = "" if twin == path else f", as {twin}"
+                message = f"this image of {other.name!r} is also in {train.name!r}{where}."
+                findings.warn("leak", path, message)

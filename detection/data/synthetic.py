@@ -12,8 +12,6 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
-from detaug.detection.files import write_atomic
-
 _OVERSAMPLE = 4  # draw large and shrink, for smooth edges
 
 
@@ -48,7 +46,7 @@ def make_shapes(folder: Path, train: int = 400, val: int = 100, size: int = 128)
                 )
         categories = [{"id": id_, "name": name} for id_, name in enumerate(_SHAPES, 1)]
         document = {"images": images, "annotations": annotations, "categories": categories}
-        write_atomic(folder / split / "annotations.json", json.dumps(document))
+        (folder / split / "annotations.json").write_text(json.dumps(document), "utf-8")
     return folder
 
 

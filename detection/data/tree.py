@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from detaug.detection.data.findings import FileError
+from detaug.detection.outputs import RESULTS_MARKER
 
 # HEIC is listed so that such a photo is reported as unreadable, not overlooked.
 _IMAGE_SUFFIXES = (
@@ -16,7 +17,11 @@ _MASKS = {"SegmentationClass", "SegmentationObject"}
 
 
 def scan(folder: Path, depth: int = 64) -> list[str]:
-    """Return the files at most `depth` folders down, in a fixed order, following links."""
+    """Return the files at most `depth` folders down, in a fixed order, following links.
+
+    Folders of detaug's own results are left out: their boxes are not labels, nor their pictures
+    photos.
+    """
     return list(_walk(str(folder), depth, frozenset()))
 
 
@@ -25,12 +30,16 @@ def _walk(folder: str, depth: int, above: frozenset[str]) -> Iterator[str]:
         return
     try:
         with os.scandir(folder) as listing:
-            entries = sorted((e.name, e.path, e.is_dir()) for e in listing if e.name[0] != ".")
+            entries = sorted((e.name, e.path, e.is_dir()) for e in listing)
     except OSError as error:
         if above:  # such as lost+found; an image missed here is reported by its annotation
             return
         raise FileError(folder, f"cannot be read ({error.strerror}).") from None
+    if above and any(name == RESULTS_MARKER for name, _, _ in entries):
+        return
     for name, path, is_folder in entries:
+        if name[0] == ".":
+            continue
         if not is_folder:
             yield path
         elif depth and name not in _CLUTTER and name not in _MASKS:

@@ -1,60 +1,79 @@
 """Prove before training that every image decodes, and bring boxes into line with its pixels."""
 
 import logging
-import os
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from detaug.augment.errors import InputError
-from detaug.detection.data.findings import FileError, Findings, by_kind, digest
-from detaug.detection.data.images import TURNS, Header, probe
+from detaug.detection.data.bands import Decoding, common_range
+from detaug.detection.data.dataset import Dataset
+from detaug.detection.data.duplicates import with_copies_agreeing
+from detaug.detection.data.findings import FileError, Findings, by_kind, counted, digest
+from detaug.detection.data.images import TURNS, Header
 from detaug.detection.data.index import Split
+from detaug.detection.data.probes import Probes
 
 logger = logging.getLogger(__name__)
 
-Probes = dict[str, Header | FileError]
 
-
-def readable(split: Split, skip: bool) -> Split:
+def readable(split: Split, skip: bool, probes: Probes | None = None) -> Split:
     """Return a split that agrees with `read_image`; unusable images raise, or with `skip` go."""
-    findings = Findings()
-    usable = reconcile(split, probe_all(split.paths.tolist()), findings)
+    findings, probes = Findings(), probes or Probes(split.decoding)
+    usable = reconcile(split, probes.of(split.paths.tolist()), findings)
     if not len(usable):
         findings.raise_errors(f"No image of {split.name!r} is usable: is --images needed?")
         raise InputError(f"Split {split.name!r} has no images.")
     if not skip:
         findings.raise_errors("Set data.skip_unreadable=true to go on without such images.")
-    for group in by_kind(findings):
-        logger.warning(("Skipped " if group[0].level == "error" else "") + digest(group))
+    log_warnings(findings)
     return usable
 
 
-def probe_all(paths: list[str]) -> Probes:
-    """Decode each file once, on several threads."""
-
-    def attempt(path: str) -> Header | FileError:
-        try:
-            return probe(Path(path))
-        except FileError as error:
-            return error.with_traceback(None)
-
-    distinct = list(dict.fromkeys(paths))
-    with ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool:
-        return dict(zip(distinct, pool.map(attempt, distinct), strict=True))
+def prepared(dataset: Dataset, split: Split, skip: bool) -> Split:
+    """Return a readable split in which copies of a picture agree about its objects."""
+    findings, split = Findings(), readable(split, skip, dataset.probes)
+    if not dataset.format_1:
+        split = with_copies_agreeing(split, dataset.probes, findings)
+    log_warnings(findings)
+    return split
 
 
-def reconcile(split: Split, probes: Probes, findings: Findings) -> Split:
+def log_warnings(findings: Findings) -> None:
+    for group in by_kind(findings):
+        logger.warning(("Skipped " if group[0].level == "error" else "") + digest(group))
+
+
+def fitted_decoding(split: Split, probes: Probes) -> tuple[Decoding, list[str]]:
+    """Find one range for a split's deep images, and say how they and extra bands are read."""
+    headers = [header for header in probes.of(split.paths.tolist()) if isinstance(header, Header)]
+    decoding, sentences = split.decoding, []
+    if extents := [header.extent for header in headers if header.extent]:
+        low, high = decoding.pixel_range or common_range(extents)
+        decoding = replace(decoding, pixel_range=(low, high))
+        sentences.append(
+            f"In {counted(len(extents), 'image')} with more than 8 bits, {low:.6g} becomes black "
+            f"and {high:.6g} white; data.pixel_range changes that."
+        )
+    if counts := [header.bands for header in headers if header.bands not in (1, 3)]:
+        used = ", ".join(str(place + 1) for place in decoding.positions(max(counts)))
+        sentences.append(
+            f"In {counted(len(counts), 'image')} with {max(counts)} bands, counting every page's, "
+            f"bands {used} become red, green and blue; data.bands chooses others."
+        )
+    return decoding, sentences
+
+
+def reconcile(split: Split, headers: Sequence[Header | FileError], findings: Findings) -> Split:
     """Give the split its images' true sizes, leaving out as errors those that cannot be used."""
     sizes, boxes, areas = split.sizes.copy(), split.boxes.copy(), split.areas.copy()
     usable = []
     for image, (path, declared) in enumerate(
         zip(split.paths.tolist(), sizes.tolist(), strict=True)
     ):
-        header, rows = probes[path], split.rows(image)
+        header, rows = headers[image], split.rows(image)
         if isinstance(header, FileError):
             findings.error("unreadable-image", path, header.cause)
             continue

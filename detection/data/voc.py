@@ -1,8 +1,12 @@
 """Read Pascal VOC: one XML file an image, split by ImageSets lists or else by folder."""
 
 import codecs
+import math
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import combinations
 from pathlib import Path
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
@@ -20,11 +24,13 @@ from detaug.detection.data.finder import ImageFinder, stem
 from detaug.detection.data.findings import FileError, Findings, counted
 from detaug.detection.data.names import class_name, folded, plainness, split_name
 from detaug.detection.data.tree import is_image, read_lines
+from detaug.detection.data.turned import enclosing
 
 MAX_XML_BYTES = 16_000_000
 MAX_XML_DEPTH = 64
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_TURNED = ("cx", "cy", "w", "h", "angle")  # roLabelImg's, in radians
 _FLAGS = {"": False, "0": False, "0.0": False, "false": False, "1": True, "1.0": True, "true": True}
 
 
@@ -53,6 +59,7 @@ def read_voc(
                 findings.note("file-passed-over", file, "passed over: it is other XML.")
             else:
                 findings.error("unreadable-annotations", error.file, error.cause)
+    files = _join_class_folders(files, records)
     labelled = by_image(records.values())
     names = sorted({name for record in records.values() for name in record.names})
     categories = {name: id_ for id_, name in enumerate(names, 1)}
@@ -61,7 +68,10 @@ def read_voc(
     for kit, kit_lists in _kits(lists).items():
         inside = {file: records.get(file) for file in files if file.is_relative_to(kit)}
         if groups := dict(_listed(kit, kit_lists, inside, finder, findings)):
-            drafts += [draft_of(path.stem, path, g, categories) for path, g in groups.items()]
+            for path, group in groups.items():
+                draft = draft_of(path.stem, path, group, categories)
+                devkit = not origin and "imagesets" in map(str.lower, path.parts[-3:-1])
+                drafts.append(replace(draft, split=replace(draft.split, inclusive=devkit)))
             used = {record.source for group in groups.values() for record in group}
             if rest := [f for f in inside if loose.pop(f, None) and str(f) not in used]:
                 message = f"{counted(len(rest), 'XML file')} in no list, such as {rest[0].name}."
@@ -77,6 +87,26 @@ def read_voc(
         ]
         drafts.append(draft_of(name, root, group, categories))
     return drafts
+
+
+def _join_class_folders(files: Sequence[Path], records: dict[Path, Record]) -> list[Path]:
+    """Where folders with no class in common label one image, its first file takes all the boxes."""
+    classes: dict[Path, set[str]] = {}
+    for file, record in records.items():
+        classes.setdefault(file.parent, set()).update(record.names)
+    by_image: dict[str, list[Path]] = {}
+    for file, record in records.items():
+        by_image.setdefault(record.image, []).append(file)
+    joined = set()
+    for first, *others in by_image.values():
+        folders = [file.parent for file in (first, *others)]
+        if all(a != b and classes[a].isdisjoint(classes[b]) for a, b in combinations(folders, 2)):
+            for other in map(records.pop, others):
+                records[first].boxes += other.boxes
+                records[first].names += other.names
+                records[first].difficult += other.difficult
+            joined.update(others)
+    return [file for file in files if file not in joined]
 
 
 def _kits(lists: Sequence[Path]) -> dict[Path, list[Path]]:
@@ -142,7 +172,11 @@ def _record(file: Path, root: Path, finder: ImageFinder, findings: Findings, ori
     check_crowding(len(objects), file)
     for number, element in enumerate(objects, 1):
         if not (name := class_name(element.findtext("name") or "")):
-            raise FileError(file, f"object {number} has no <name>.")
+            lack = "no <name>" if element.find("name") is None else "an empty <name>"
+            raise FileError(file, f"object {number} has {lack}. Give it its class.")
+        if "\ufffd" in name:
+            cause = f"the name of object {number} is not in UTF-8, nor in a declared encoding."
+            raise FileError(file, f"{cause} Save the file as UTF-8.")
         x0, y0, x1, y1 = _box(element, file, number)
         flag = (element.findtext("difficult") or "").strip()
         if flag.lower() not in _FLAGS:
@@ -165,12 +199,23 @@ def _image(file: Path, document: Element, root: Path, finder: ImageFinder) -> st
 
 
 def _box(element: Element, file: Path, number: int) -> list[float]:
-    """Read the object's own box, not its parts'; a polygon gives its bounds."""
+    """Read the object's own box, not its parts'; a polygon or a turned box gives its bounds."""
+    if (turned := element.find("robndbox")) is not None:
+        try:
+            x, y, width, height, angle = (float(turned.findtext(tag, "")) for tag in _TURNED)
+        except ValueError:
+            cause = f"object {number} needs a <robndbox> of numbers {', '.join(_TURNED)}."
+            raise FileError(file, cause) from None
+        return list(enclosing((x, y), (width, height), angle).tolist())
     box = element.find("bndbox")
     points = [] if box is not None else element.findall("polygon//*")
     try:
         if box is not None:
-            return [float(box.findtext(corner, "")) for corner in _CORNERS]
+            x0, y0, x1, y1 = (float(box.findtext(corner, "")) for corner in _CORNERS)
+            if not (angle := _cvat_rotation(element)):
+                return [x0, y0, x1, y1]
+            centre = (x0 + x1) / 2, (y0 + y1) / 2
+            return list(enclosing(centre, (x1 - x0, y1 - y0), math.radians(angle)).tolist())
         xs, ys = ([float(p.text or "") for p in points if p.tag[0] == axis] for axis in "xy")
         return [min(xs), min(ys), max(xs), max(ys)]
     except ValueError:
@@ -179,11 +224,28 @@ def _box(element: Element, file: Path, number: int) -> list[float]:
         raise FileError(file, cause) from None
 
 
+def _cvat_rotation(element: Element) -> float:
+    """CVAT writes a box as it was before it was turned about its centre by so many degrees."""
+    for attribute in element.iterfind("attributes/attribute"):
+        if attribute.findtext("name") == "rotation":
+            with suppress(ValueError):  # a user's own attribute may have this name
+                return float(attribute.findtext("value", ""))
+    return 0
+
+
 def _side(text: str | None) -> int:
     try:
         return min(max(0, round(float(text or 0))), 2**31 - 1)
     except (ValueError, OverflowError):
         return 0
+
+
+def _decoded(content: bytes) -> bytes | str:
+    """Expat knows few encodings, and would refuse stray bytes in a tag that nothing reads."""
+    if b"\0" in content[:4]:
+        return content  # UTF-16, which it does know
+    declared = re.match(rb"""<\?xml[^>]*encoding=["']([\w.-]+)""", content)
+    return content.decode(declared[1].decode() if declared else "utf-8", "replace")
 
 
 def _parse(file: Path) -> Element:
@@ -211,11 +273,11 @@ def _parse(file: Path) -> Element:
     try:
         if file.stat().st_size > MAX_XML_BYTES:
             raise FileError(file, f"larger than the limit of {MAX_XML_BYTES:,} bytes for XML.")
-        parser.Parse(file.read_bytes().removeprefix(codecs.BOM_UTF8).lstrip(), True)
+        parser.Parse(_decoded(file.read_bytes().removeprefix(codecs.BOM_UTF8).lstrip()), True)
     except FileError:
         raise
     except (expat.ExpatError, ValueError, LookupError) as error:
-        raise FileError(file, f"not valid XML in UTF-8: {error}.") from None
+        raise FileError(file, f"not valid XML: {error}.") from None
     except OSError as error:
         raise FileError(file, f"cannot be read ({error.strerror}).") from None
     document = builder.close()

@@ -11,7 +11,7 @@ from detaug.detection.data.findings import FileError, Findings, counted
 from detaug.detection.data.names import WHOLE, folded, plainness, role, split_name
 from detaug.detection.data.tree import is_image, read_lines
 from detaug.detection.data.yolo_config import YoloConfig, is_names_file, listing, read_names
-from detaug.detection.data.yolo_rows import read_rows
+from detaug.detection.data.yolo_rows import is_scored, read_rows
 
 
 def read_yolo(
@@ -25,7 +25,10 @@ def read_yolo(
     class_files = [file for file in texts if is_names_file(file)]
     lists = [file for file in texts if _is_list(file, finder)]
     others = {*class_files, *lists}
-    sources = _pair([file for file in texts if file not in others], root, finder, findings)
+    labels = [file for file in texts if file not in others]
+    if not (config and config.keypoints):
+        labels = _without_predictions(labels, root, findings)
+    sources = _pair(labels, root, finder, findings)
     if not sources:
         raise FileError(
             config.file if config else root,
@@ -61,6 +64,33 @@ def _is_list(file: Path, finder: ImageFinder) -> bool:
     if not role(file.stem) or finder.knows(file.stem):
         return False
     return bool(plainness(file.stem)) or any(map(is_image, read_lines(file)[:2]))
+
+
+def _without_predictions(files: list[Path], root: Path, findings: Findings) -> list[Path]:
+    """Read a folder of rows with a confidence only if other files do not label its images."""
+    folders: dict[Path, list[Path]] = {}
+    for file in files:
+        folders.setdefault(file.parent, []).append(file)
+    scored = {
+        folder
+        for folder, inside in folders.items()
+        if next((answer for answer in map(is_scored, inside) if answer is not None), False)
+    }
+    for folder in sorted(scored):
+        own = split_name(folder, root)  # two splits may both count from 1.txt
+        labelled = {
+            file.stem
+            for other in folders.keys() - scored
+            if WHOLE in (own, split_name(other, root)) or own == split_name(other, root)
+            for file in folders[other]
+        }
+        if sum(file.stem in labelled for file in folders[folder]) > len(folders[folder]) / 2:
+            message = "passed over: its rows have a confidence, and other files label its images."
+            findings.note("file-passed-over", folder, message, len(folders.pop(folder)))
+        else:
+            message = "its rows end in a confidence, as a detector's do; read as labels without it."
+            findings.note("confidence-column", folder, message, len(folders[folder]))
+    return [file for inside in folders.values() for file in inside]
 
 
 def _pair(
@@ -188,6 +218,9 @@ def _record(image: str, source: str, config: YoloConfig, names: dict[int, str]) 
     record = Record(image, source)
     for place, number, box in read_rows(source, config.keypoints):
         if config.names and number not in names:
+            if number < max(names):
+                cause = f"class {number} has no name: {config.file.name} leaves it empty or out."
+                raise FileError(place, f"{cause} Name it there.")
             known = f"{config.file.name} names only classes {min(names)} to {max(names)}"
             raise FileError(place, f"class {number} has no name: {known}. Is it the right list?")
         record.boxes.append(box)

@@ -23,7 +23,7 @@ Columns = dict[str, NDArray[Any]]
 
 def coco_scores(split: Split, detections: Detections, limit: int, official: bool) -> Scores:
     """Score up to `limit` detections of each class in each image."""
-    found = select(detections, finite(detections))
+    split, found = split.with_regions_by_class(), select(detections, finite(detections))
     ranks = image_ranks(split) + 1
     truth: Columns = {
         "image_id": ranks[split.owners],

@@ -1,25 +1,27 @@
 """Score checkpoints and results files, each on the split that belongs with it."""
 
-import logging
 import os
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from detaug.augment.errors import InputError, existing
-from detaug.detection.data.findings import FileError, Findings, by_kind, counted, digest
+from detaug.detection.data.class_names import require_classes
+from detaug.detection.data.duplicates import with_copies_agreeing
+from detaug.detection.data.findings import FileError, Findings, counted
 from detaug.detection.data.images import Header, read_header
-from detaug.detection.data.index import Split
+from detaug.detection.data.index import Split, require_objects
 from detaug.detection.data.load import read_dataset
 from detaug.detection.data.splits import evaluation_split
-from detaug.detection.data.verify import reconcile
+from detaug.detection.data.verify import log_warnings, reconcile
 from detaug.detection.evaluation.detections import Detections
-from detaug.detection.evaluation.results_file import read_results
-from detaug.detection.evaluation.scoring import Metric, Scores, require_objects, score
+from detaug.detection.evaluation.results_file import in_devkit_pixels, read_results
+from detaug.detection.evaluation.scoring import Metric, Scores, score
 from detaug.detection.reports.progress import progress_bar
-
-log = logging.getLogger(__name__)
 
 _Scored = tuple[Split, Detections, Scores]
 
@@ -33,6 +35,7 @@ class Request:
     split: str | None = None
     metric: Metric | None = None
     official: bool = False
+    ignore_classes: Sequence[str] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +64,8 @@ def evaluate(
         raise InputError("nothing to score. Give a checkpoint, or --detections RESULTS.json.")
     if request.official and request.metric not in (None, "coco"):
         raise InputError(f"--official runs pycocotools, which cannot score {request.metric}.")
+    if request.ignore_classes and not results:
+        raise InputError("--ignore-class is for results files; a checkpoint keeps its own setting.")
     for path in checkpoints:
         if existing(path, "checkpoint").suffix == ".json":
             raise InputError(f"{path}: not a checkpoint. Pass a results file with --detections.")
@@ -89,6 +94,8 @@ def _score_checkpoint(path: Path, request: Request) -> _Scored:
 def _score_results(paths: Sequence[Path], request: Request) -> list[_Scored]:
     split, metric = _annotated(request), request.metric or "coco"
     files = [read_results(path, split) for path in paths]
+    if split.inclusive and metric != "coco":
+        files = [in_devkit_pixels(split, found) for found in files]
     return [(split, found, score(split, found, metric, None, request.official)) for found in files]
 
 
@@ -96,7 +103,11 @@ def _annotated(request: Request) -> Split:
     """Read a split that may lack its pixels. Where an image is there, its size counts."""
     if request.data is None:
         raise InputError("--detections needs --data, the annotations to score against.")
-    split = evaluation_split(read_dataset(request.data, request.images), request.split)
+    dataset = read_dataset(request.data, request.images, ignore_classes=request.ignore_classes)
+    require_classes(
+        request.ignore_classes, dataset.classes + dataset.ignored_classes, "--ignore-class"
+    )
+    split = evaluation_split(dataset, request.split)
 
     def header(image: int) -> Header:
         try:
@@ -106,10 +117,14 @@ def _annotated(request: Request) -> Split:
             return Header((width, height), 1)
 
     findings = Findings()
-    split = reconcile(split, {path: header(n) for n, path in enumerate(split.paths)}, findings)
+    split = reconcile(split, [header(image) for image in range(len(split))], findings)
     findings.raise_errors()
-    for group in by_kind(findings):
-        log.warning(digest(group))
+    # Decoding every image would take far longer than scoring: a copy has as many bytes.
+    lengths = [path.stat().st_size if path.is_file() else 0 for path in map(Path, split.paths)]
+    counts = Counter(filter(None, lengths))
+    among = np.flatnonzero([counts[length] > 1 for length in lengths])
+    split = with_copies_agreeing(split, dataset.probes, findings, among)
+    log_warnings(findings)
     return split
 
 

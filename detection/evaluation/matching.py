@@ -42,10 +42,9 @@ def match(split: Split, detections: Detections, *, any_class: bool = False) -> M
     found = select(detections, finite(detections))
     found = select(found, np.lexsort((image_ranks(split)[found.images], -found.scores)))
     width = 0 if any_class else len(split.classes)
-    object_keys = split.owners * width + split.labels if width else split.owners
     keys = found.images * width + found.labels if width else found.images
-    objects, ious = _nearest(found.boxes, keys, split, object_keys, crowd=False)
-    _, in_crowd = _nearest(found.boxes, keys, split, object_keys, crowd=True)
+    objects, ious = _nearest(found.boxes, keys, split, width, crowd=False)
+    _, in_crowd = _nearest(found.boxes, keys, split.with_regions_by_class(), width, crowd=True)
     return Matches(split, found, objects, ious, in_crowd)
 
 
@@ -93,11 +92,12 @@ def _nearest(
     boxes: NDArray[np.float64],
     keys: NDArray[np.int64],
     split: Split,
-    object_keys: NDArray[np.int64],
+    width: int,
     *,
     crowd: bool,
 ) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
     """Return, for each box, the row and overlap of the best object that has the same key."""
+    object_keys = split.owners * width + split.labels if width else split.owners
     rows = np.flatnonzero(split.crowd == crowd)
     rows = rows[np.argsort(object_keys[rows], kind="stable")]
     cursor = np.searchsorted(object_keys[rows], keys, side="left")

@@ -4,6 +4,7 @@ import codecs
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 from typing import Annotated
 
@@ -12,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from detaug.augment.errors import InputError, existing
+from detaug.detection.data.coco_json import parse
 from detaug.detection.data.index import Split
 from detaug.detection.evaluation.detections import Detections
 from detaug.detection.evaluation.matching import finite, match, select, xywh
@@ -60,10 +62,16 @@ def read_results(path: Path, split: Split) -> Detections:
     if (found.images < 0).any():
         cause = _unknown("image_id", results[found.images.argmin()].image_id, image_ids, split)
         raise InputError(f"{path}: {cause} Give the --data and --split that the file was made for.")
+    categories = [result.category_id for result in results]
+    if 0 in split.category_ids and categories and min(categories) > 0:
+        from_one = _positions([category - 1 for category in categories], split.category_ids)
+        if _better_numbered(split, shifted := replace(found, labels=from_one), found):
+            log.info(f"{path}: its classes count from 1, as Ultralytics writes them; read so.")
+            found = shifted
     if (strays := found.labels < 0).any():
         category = results[strays.argmax()].category_id
         cause = _unknown("category_id", category, split.category_ids, split)
-        if not _classes_line_up(split, found):
+        if _agreement(split, found) <= 0.5:  # else it is a detector that knows more classes
             raise InputError(f"{path}: {cause} Number the classes as the data set does.")
         log.warning(f"{path}: {cause} Detections of unknown classes left out: {strays.sum():,}.")
     return select(found, ~strays)
@@ -86,7 +94,7 @@ def _decode(path: Path) -> _Document:
         raise InputError(f"{path}: not a file. {_LAYOUT}")
     text = path.read_bytes().removeprefix(codecs.BOM_UTF8)
     try:
-        document = msgspec.json.decode(text, type=list[_Result] | _Document, strict=False)
+        document = parse(text, list[_Result] | _Document)
     except msgspec.ValidationError as error:
         raise InputError(f"{path}: {error}. {_LAYOUT}") from None
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
@@ -125,12 +133,37 @@ def _positions(ids: Sequence[int | str], known: Sequence[int | str]) -> NDArray[
     return np.array([places[name] for name in ids], dtype=np.int64)
 
 
-def _classes_line_up(split: Split, found: Detections) -> bool:
-    """Tell a detector that knows more classes from one that numbers them differently."""
+def _agreement(split: Split, found: Detections) -> float:
+    """Of the objects that the detections find, the share that they give the right class."""
     matches = match(split, found, any_class=True)
     hits, _ = matches.judge()
     agree = matches.detections.labels[hits] == split.labels[matches.objects[hits]]
-    return bool(2 * agree.sum() > len(agree))
+    return float(agree.sum() / max(1, len(agree)))
+
+
+def _better_numbered(split: Split, shifted: Detections, written: Detections) -> bool:
+    """Only the numbering under which every class exists can be right; of two, the truer."""
+    fits, fitted = (bool((one.labels >= 0).all()) for one in (shifted, written))
+    ours, theirs = _agreement(split, shifted), _agreement(split, written)
+    return fits and (ours > max(theirs, 0.5) if fitted else ours >= theirs)
+
+
+def in_devkit_pixels(split: Split, found: Detections) -> Detections:
+    """Bring detections to a devkit's coordinates, which count the first pixel as 1.
+
+    Some tools keep the XML's numbers, and others subtract 1 from xmin and ymin. Hits tell which.
+    """
+    matches = match(split, found)
+    hits, _ = matches.judge()
+    errors = matches.detections.boxes[hits] - split.boxes[matches.objects[hits]]
+    wider = (errors[:, 2:] - errors[:, :2]).ravel()
+    if (
+        not hits.any()
+        or abs(wider.mean() - 1) > 0.5
+        or wider.mean() < 3 * wider.std() / len(wider) ** 0.5
+    ):
+        return found
+    return replace(found, boxes=np.add(found.boxes, (1, 1, 0, 0)))
 
 
 def _unknown(key: str, value: int | str, known: Sequence[int | str], split: Split) -> str:

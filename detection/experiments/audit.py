@@ -3,7 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any
 
@@ -17,9 +17,11 @@ from detaug.augment.registry import find_op
 from detaug.augment.sample import IGNORED
 from detaug.augment.visibility import Visibility
 from detaug.detection.data.batches import canvas_for, fitted
+from detaug.detection.data.dataset import Dataset
 from detaug.detection.data.index import Split
 from detaug.detection.data.samples import Samples, needed_long_side
-from detaug.detection.data.verify import readable
+from detaug.detection.data.splits import default_train, evaluation_split
+from detaug.detection.data.verify import fitted_decoding, prepared
 from detaug.detection.reports.progress import progress_bar
 
 FATES = ("dropped", "cut", "hidden")
@@ -93,10 +95,18 @@ class Audit:
         return {"images": self.images, "draws": self.draws, "rows": rows}
 
 
-def as_trained_on(split: Split, count: int, seed: int) -> Split:
-    """Up to `count` of the images, with boxes fitted to the files' true sizes as training does."""
+def training_images(dataset: Dataset, name: str | None) -> Split:
+    """The named split, else the training split with nothing held out, else the only one."""
+    if name:
+        return evaluation_split(dataset, name)
+    return default_train(dataset) if len(dataset.splits) > 1 else evaluation_split(dataset)
+
+
+def as_trained_on(dataset: Dataset, split: Split, count: int, seed: int) -> Split:
+    """Up to `count` of the images, with the boxes and the pixels that training would give them."""
     drawn = np.random.default_rng(seed).permutation(len(split))[:count]
-    return readable(split.subset(np.sort(drawn)), skip=True)
+    split = prepared(dataset, split.subset(np.sort(drawn)), skip=True)
+    return replace(split, decoding=fitted_decoding(split, dataset.probes)[0])
 
 
 def training_draw(

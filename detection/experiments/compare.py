@@ -3,7 +3,6 @@
 import hashlib
 import json
 import logging
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
@@ -14,16 +13,18 @@ import numpy as np
 from detaug.augment.errors import InputError
 from detaug.augment.policies import all_steps
 from detaug.augment.registry import origin
+from detaug.detection.checkpoints import LAST
 from detaug.detection.config import Config
 from detaug.detection.data.contents import content_hash
+from detaug.detection.data.training_data import TrainingData
 from detaug.detection.evaluation.scores import Scores
 from detaug.detection.experiments.arms import Arm
-from detaug.detection.experiments.comparison import Comparison, Row, Run, data_name
-from detaug.detection.training.data import TrainingData
-from detaug.detection.training.folder import LAST, METRICS
+from detaug.detection.experiments.comparison import Comparison, Row, Run, data_name, slug
+from detaug.detection.outputs import require_folder
+from detaug.detection.training.folder import METRICS
 from detaug.detection.training.ranks import Ranks
 from detaug.detection.training.run import METRICS_FORMAT, check_devices, train
-from detaug.detection.training.starting import starting_model
+from detaug.detection.training.starting import open_data, starting_model
 
 log = logging.getLogger(__name__)
 
@@ -38,8 +39,7 @@ class _Job:
 
 def compare(arms: Sequence[Arm], seeds: int, out: Path) -> Comparison:
     """Check every run, then train those that `out` does not hold yet."""
-    if out.exists() and not out.is_dir():
-        raise InputError(f"{out} is a file; --out needs a folder.")
+    require_folder(out)
     if Ranks.from_environment().count > 1:
         raise InputError("a comparison trains on one device at a time. Run it without torchrun.")
     comparison, jobs = _plan(arms, seeds, out)
@@ -59,7 +59,7 @@ def compare(arms: Sequence[Arm], seeds: int, out: Path) -> Comparison:
 
 def default_folder(command: str, config: Config) -> Path:
     """The same on every call, so that running a command again finds its runs."""
-    return Path("runs") / _slug(f"{command}-{data_name(config)}")
+    return Path("runs") / slug(f"{command}-{data_name(config)}")
 
 
 def run_name(config: Config, data: TrainingData) -> str:
@@ -71,11 +71,7 @@ def run_name(config: Config, data: TrainingData) -> str:
     contents = [content_hash(str(path)).hex() for path in dict.fromkeys(files)]
     identity = json.dumps([config.essentials(), data.fingerprint, contents], sort_keys=True)
     digest = hashlib.sha256(identity.encode()).hexdigest()[:10]
-    return f"{_slug(config.augment['name'])}-seed{config.seed}-{digest}"
-
-
-def _slug(name: str) -> str:
-    return "-".join(re.findall("[a-z0-9_]+", name.lower()))[:40] or "policy"
+    return f"{slug(config.augment['name'])}-seed{config.seed}-{digest}"
 
 
 def _plan(arms: Sequence[Arm], seeds: int, out: Path) -> tuple[Comparison, list[_Job]]:
@@ -85,8 +81,9 @@ def _plan(arms: Sequence[Arm], seeds: int, out: Path) -> tuple[Comparison, list[
     for arm in arms:
         check_devices(arm.config, Ranks())
         images = arm.config.data.model_dump_json(exclude={"image_size", "square"})
+        images += str(arm.config.start_from)
         if images not in opened:
-            opened[images] = TrainingData.open(arm.config), []
+            opened[images] = open_data(arm.config), []
         data, users = opened[images]
         rows.append(Row(arm, data.train, []))
         users.append(rows[-1])

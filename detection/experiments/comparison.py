@@ -1,5 +1,8 @@
 """The outcome of a comparison: each arm's runs, and its gain over the reference."""
 
+import hashlib
+import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,6 +47,13 @@ class Comparison:
     val: Split
 
     @property
+    def name(self) -> str:
+        """The same for the same runs, and fit for a file."""
+        runs = json.dumps([[run.folder.name for run in row.runs] for row in self.rows])
+        arms = slug(" vs ".join(dict.fromkeys(row.arm.augment for row in self.rows)))
+        return f"{arms}-{hashlib.sha256(runs.encode()).hexdigest()[:8]}"
+
+    @property
     def protocol(self) -> Metric:
         return self.rows[0].runs[0].scores.protocol
 
@@ -78,6 +88,10 @@ class Comparison:
             "images": len(self.val),
             "rows": [_row_json(row, gain or Gain(0.0, None)) for row, gain in self.gains()],
         }
+
+
+def slug(name: str) -> str:
+    return "-".join(re.findall("[a-z0-9_]+", name.lower()))[:40] or "policy"
 
 
 def data_name(config: Config) -> str:

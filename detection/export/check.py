@@ -13,6 +13,7 @@ import onnxruntime
 from numpy.typing import NDArray
 
 from detaug.augment.errors import InputError
+from detaug.detection.data.bands import Decoding, Raster
 from detaug.detection.data.batches import canvas_for, fitted
 from detaug.detection.data.images import read_image
 from detaug.detection.data.synthetic import make_shapes
@@ -50,7 +51,7 @@ def trial_images(predictor: Predictor) -> tuple[list[NDArray[np.uint8]], int]:
         split = predictor.validation_split()
         limit = detection_limit(split)
         busiest = np.argsort(-np.diff(split.offsets), kind="stable")[: len(_SHAPES)]
-        images = [read_image(split.path(int(i)), size) for i in np.resize(busiest, len(_SHAPES))]
+        images = [split.image(int(i), size) for i in np.resize(busiest, len(_SHAPES))]
     except (InputError, OSError):
         log.info("The validation images are not here, so the check uses generated ones.")
         with TemporaryDirectory() as folder:
@@ -79,7 +80,18 @@ def references(
     return {threshold: found[threshold], lower: found[lower]}
 
 
-def run_model(model: onnx.ModelProto, images: Sequence[NDArray[np.uint8]]) -> Detections:
+def as_stored(image: NDArray[np.uint8], decoding: Decoding) -> Raster:
+    """The pixels of a deep or multi-band file that would be read as this image."""
+    count = max(decoding.bands or [3])
+    raster = np.zeros((*image.shape[:2], count), np.uint8)
+    raster[..., decoding.positions(count)] = image
+    if not decoding.pixel_range:
+        return raster
+    low, high = decoding.pixel_range
+    return (low + raster * ((high - low) / 255)).astype(np.float32)
+
+
+def run_model(model: onnx.ModelProto, images: Sequence[Raster]) -> Detections:
     providers = ["CPUExecutionProvider"]
     session = onnxruntime.InferenceSession(model.SerializeToString(), providers=providers)
     outputs = (session.run(["boxes", "scores", "labels"], {"image": image}) for image in images)

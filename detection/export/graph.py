@@ -13,6 +13,7 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from detaug.augment.steps import MEAN_COLOUR
+from detaug.detection.data.bands import ORDINARY, Decoding
 from detaug.detection.data.batches import STRIDE
 from detaug.detection.inference import just_below
 from detaug.detection.models.interface import Detector, Found
@@ -23,11 +24,14 @@ OPSET = 17
 class WholeImage(nn.Module):
     """`Predictor.run` for one image, in tensors: scale, pad, detect and scale back."""
 
-    def __init__(self, detector: Detector, image_size: int, limit: int) -> None:
+    def __init__(self, detector: Detector, image_size: int, limit: int, decoding: Decoding) -> None:
         super().__init__()
+        self.decoding = decoding
         self.detector, self.image_size, self.limit = detector, image_size, limit
 
     def forward(self, image: Tensor, threshold: Tensor) -> Found:
+        if self.decoding.bands or self.decoding.pixel_range:
+            image = _to_rgb(image, self.decoding)
         size = torch._shape_as_tensor(image)[:2].flip(0)
         shape = (size.double() * self.image_size / size.max().double()).round().long().clamp(min=1)
         canvas = ((shape + STRIDE - 1) // STRIDE * STRIDE).clamp(min=2 * STRIDE)
@@ -42,6 +46,19 @@ class WholeImage(nn.Module):
         boxes = torch.minimum(found.boxes * (original / content.repeat(1, 2)), original)
         real = (boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])
         return Found(boxes[real], found.scores[real], found.labels[real])
+
+
+def _to_rgb(image: Tensor, decoding: Decoding) -> Tensor:
+    """`bands.to_rgb` in tensors, for any number of bands."""
+    positions = torch.tensor(decoding.positions(max(decoding.bands or [3])))
+    if not decoding.bands:
+        positions = torch.minimum(positions, torch._shape_as_tensor(image)[2] - 1)
+    image = image.index_select(2, positions)
+    if not decoding.pixel_range:
+        return image
+    low, high = decoding.pixel_range
+    levels = (image - low) * (255 / (high - low))
+    return torch.where(levels.isnan(), 0, levels).clamp(0, 255).round()
 
 
 def _resampled(image: Tensor, old: Tensor, new: Tensor) -> Tensor:
@@ -83,11 +100,16 @@ class _OnnxFriendly(TorchFunctionMode):
         return function(*args, **kwargs)
 
 
-def trace(detector: Detector, image_size: int, limit: int) -> onnx.ModelProto:
+def trace(
+    detector: Detector, image_size: int, limit: int, decoding: Decoding = ORDINARY
+) -> onnx.ModelProto:
     """Return a graph with the inputs `image` and `threshold`."""
-    module, buffer = WholeImage(detector, image_size, limit).eval(), io.BytesIO()
+    module, buffer = WholeImage(detector, image_size, limit, decoding).eval(), io.BytesIO()
     # A square fills the largest canvas, so no count that is capped by a size comes out too low.
-    example = torch.zeros(image_size, image_size, 3, dtype=torch.uint8), torch.tensor(0.5)
+    shape = image_size, image_size, max(decoding.bands or [3])
+    image = torch.zeros(shape, dtype=torch.float32 if decoding.pixel_range else torch.uint8)
+    example = image, torch.tensor(0.5)
+    bands = {2: "bands"} if decoding.bands or decoding.pixel_range else {}
     axes = {name: {0: "detections"} for name in Found._fields}
     # The tracing exporter follows sizes computed from the input, in a second or two.
     with warnings.catch_warnings(action="ignore"), torch.no_grad(), _OnnxFriendly():
@@ -99,7 +121,7 @@ def trace(detector: Detector, image_size: int, limit: int) -> onnx.ModelProto:
             opset_version=OPSET,
             input_names=["image", "threshold"],
             output_names=list(axes),
-            dynamic_axes={"image": {0: "height", 1: "width"}, **axes},
+            dynamic_axes={"image": {0: "height", 1: "width", **bands}, **axes},
         )
     return onnx.load_from_string(buffer.getvalue())
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from detaug.augment.errors import InputError
-from detaug.detection.files import write_atomic
+from detaug.detection.outputs import require_writable, write
 
 FORMAT = 1
 
@@ -26,9 +26,11 @@ def export(
         raise InputError(f"--out {str(out)!r} must name an .onnx file, such as model.onnx.")
     if out.resolve() == checkpoint.resolve():
         raise InputError(f"--out {str(out)!r} is the checkpoint itself. Choose another name.")
+    require_writable([out], "export")
 
     import onnx
 
+    from detaug.detection.data.bands import to_rgb
     from detaug.detection.devices import choose_compute
     from detaug.detection.export import check, graph
     from detaug.detection.inference import Predictor
@@ -36,6 +38,9 @@ def export(
     predictor = replace(Predictor.load(checkpoint, "cpu"), compute=choose_compute("cpu", "fp32"))
     threshold, size = predictor.checked_threshold(threshold), predictor.config.data.image_size
     images, fitting_limit = check.trial_images(predictor)
+    decoding = predictor.decoding
+    stored = [check.as_stored(image, decoding) for image in images]
+    images = [to_rgb(s[..., decoding.positions(s.shape[2])], decoding.pixel_range) for s in stored]
     limit = limit or predictor.config.eval.max_detections or fitting_limit
     expected = check.references(predictor, images, threshold, limit)
     if not any(len(found.scores) for found in expected.values()):
@@ -43,11 +48,12 @@ def export(
 
     facts = {"format": FORMAT, "classes": list(predictor.classes), "threshold": threshold}
     facts |= {"image_size": size, "max_detections": limit}
+    facts |= {key: value for key, value in asdict(decoding).items() if isinstance(value, tuple)}
     try:
-        traced = graph.trace(predictor.model, size, limit)
+        traced = graph.trace(predictor.model, size, limit, decoding)
         texts = {key: json.dumps(value) for key, value in facts.items()}
         onnx.helper.set_model_props(traced, texts)
-        found = [check.run_model(graph.with_threshold(traced, at), images) for at in expected]
+        found = [check.run_model(graph.with_threshold(traced, at), stored) for at in expected]
     except Exception as error:  # onnxruntime's errors have no base class of their own
         cause = str(error).partition("\n")[0][:300]
         raise ExportError(f"{checkpoint}: could not be converted to ONNX: {cause}") from error
@@ -57,5 +63,5 @@ def export(
                 f"{checkpoint}: the ONNX model agrees on only {agreement.matched} of "
                 f"{agreement.detections} detections, so {out} was not written."
             )
-    write_atomic(out, graph.with_threshold(traced, threshold).SerializeToString())
+    write(out, graph.with_threshold(traced, threshold).SerializeToString(), "export")
     return {"out": str(out), **facts, "check": {"images": len(images), **asdict(agreement)}}

@@ -1,6 +1,7 @@
 """Image classifiers by name, cut down to the layers that give feature maps."""
 
 import logging
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,7 +14,12 @@ from torch import Tensor, nn
 from torchvision.models._utils import IntermediateLayerGetter
 
 from detaug.augment.errors import InputError, suggest
-from detaug.detection.models.weights import classifier_file, downloading, torchvision_weights
+from detaug.detection.models.weights import (
+    cached_or_reachable,
+    classifier_file,
+    downloading,
+    torchvision_weights,
+)
 
 # timm warns about the classifier weights that a feature extractor has no use for.
 logging.getLogger("timm.models._builder").setLevel(logging.ERROR)
@@ -62,6 +68,10 @@ def _unsuitable(name: str, reason: str) -> InputError:
 def _check_timm_name(name: str, pretrained: bool | Path) -> None:
     family = name.split(".")[0]
     if not timm.is_model(family):
+        if name in torchvision.models.list_models():
+            stem = re.sub(r"_(?=v\d)", "", name)
+            hint = suggest(next(iter(timm.list_models(f"{stem}_100")), stem), timm.list_models())
+            raise InputError(f"{name!r} is torchvision's name, and backbones have timm's. {hint}")
         known = [*timm.list_models(), *_TORCHVISION]
         raise InputError(f"unknown backbone {name!r}. {suggest(name, known)}")
     if name != family and name not in (tags := timm.list_pretrained(f"{family}.*")):
@@ -97,11 +107,13 @@ def _from_timm(name: str, pretrained: bool | Path) -> Body:
     network: Any
     if pretrained is True:
         with downloading(name, _OFFLINE):
-            network = timm.create_model(name, True, features_only=True)
+            overlay = cached_or_reachable(name)
+            network = timm.create_model(
+                name, True, features_only=True, pretrained_cfg_overlay=overlay
+            )
     elif pretrained:
-        state = classifier_file(pretrained, name, timm.create_model(name))
-        source = {"state_dict": state}
-        network = timm.create_model(name, True, features_only=True, pretrained_cfg_overlay=source)
+        state = {"state_dict": classifier_file(pretrained, name, timm.create_model(name))}
+        network = timm.create_model(name, True, features_only=True, pretrained_cfg_overlay=state)
     else:
         try:
             network = timm.create_model(name, features_only=True)

@@ -2,14 +2,17 @@
 
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torchvision.models import detection, get_model_weights, list_models
 from torchvision.models.detection import RetinaNet_ResNet50_FPN_Weights
 
 from detaug.augment.errors import InputError, suggest
+from detaug.detection.data.contents import content_hash
 from detaug.detection.models.build import build_detector, resolve
 from detaug.detection.models.interface import Detector
 from detaug.detection.models.weights import first_difference, torchvision_weights
@@ -39,13 +42,27 @@ def by_name(name: str) -> Trained:
             f"torchvision:{name} has normalisation layers in its heads, which detaug's detectors "
             f"lack. {_SUPPORTED}"
         )
+    if name not in _NAMES and name in list_models(detection):
+        raise InputError(
+            f"torchvision:{name} has layers that detaug's detectors lack. {_SUPPORTED}"
+        )
+    if name not in _NAMES and name in list_models():
+        raise InputError(
+            f"torchvision:{name} is not a detector. A backbone goes in model.backbone."
+        )
     if name not in _NAMES:
         raise InputError(f"cannot start from torchvision:{name}. {suggest(name, _NAMES)}")
     remedy = "Without a network, give --from a copy of torchvision's .pth file."
-    return from_state(torchvision_weights(name, remedy), f"torchvision:{name}")
+    return from_state(torchvision_weights(name, remedy), f"torchvision:{name}", published=True)
 
 
-def from_state(document: Mapping[str, Any], place: str) -> Trained:
+def is_published(path: Path) -> bool:
+    """Whether a file is a copy of torchvision's COCO weights, whose name ends in its checksum."""
+    checksum = content_hash(str(path)).hex()[:8]
+    return any(f"-{checksum}" in get_model_weights(name).COCO_V1.url for name in _NAMES)
+
+
+def from_state(document: Mapping[str, Any], place: str, published: bool = False) -> Trained:
     """Convert a state dict, which may lie in a training script's checkpoint."""
     for key in ("model", "state_dict", "model_state_dict"):
         if isinstance(document.get(key), dict):
@@ -68,7 +85,7 @@ def from_state(document: Mapping[str, Any], place: str) -> Trained:
     state |= dict(model.backbone.named_buffers("backbone", recurse=False))
     if difference := first_difference(state, model.state_dict()):
         raise InputError(f"{place}: a variant that detaug lacks, as {difference}. {_SUPPORTED}")
-    if not any(key.endswith("num_batches_tracked") for key in state):
+    if published:
         _allow_for_eps(state)
     model.load_state_dict(state, strict=False)
     return Trained(architecture, classes, model)

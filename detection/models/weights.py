@@ -1,18 +1,21 @@
 """Other people's weights: fetched by name, or read from a file and checked against a network."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import timm
 import torch
 import torchvision
+from huggingface_hub import get_hf_file_metadata, hf_hub_url, try_to_load_from_cache
+from huggingface_hub.errors import EntryNotFoundError
 from torch import Tensor, nn
 
 from detaug.augment.errors import InputError, existing
 
 # Classifier layers, which a file may have or lack: a body has no use for them.
 _HEADS = ("aux", "classif", "fc.", "head.", "last_linear.", "pre_logits.")
+_HUB_SECONDS = 8
 
 
 @contextmanager
@@ -24,6 +27,22 @@ def downloading(name: str, remedy: str) -> Iterator[None]:
     except Exception as error:  # each download library has errors of its own
         cause = str(error).partition("\n")[0].partition(". ")[0] or type(error).__name__
         raise InputError(f"could not fetch the weights of {name!r} ({cause}). {remedy}") from error
+
+
+def cached_or_reachable(name: str) -> dict[str, str] | None:
+    """Point timm to weights that it has fetched before, or else make sure that the hub answers.
+
+    Left to itself, it asks the hub each time, and retries for most of a minute when that is down.
+    """
+    source = timm.get_pretrained_cfg(name)
+    if not (source and source.hf_hub_id):
+        return None
+    repository = source.hf_hub_id.partition("@")[0]
+    if isinstance(file := try_to_load_from_cache(repository, "model.safetensors"), str):
+        return {"file": file}
+    with suppress(EntryNotFoundError):  # timm knows the other names to try
+        get_hf_file_metadata(hf_hub_url(repository, "model.safetensors"), timeout=_HUB_SECONDS)
+    return None
 
 
 def torchvision_weights(name: str, remedy: str) -> dict[str, Tensor]:

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from functools import cache
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,6 @@ from detaug.augment.errors import InputError
 from detaug.detection.data.findings import FileError
 from detaug.detection.data.images import find_images
 from detaug.detection.inference import Predictor
-from detaug.detection.outputs import MARKER
 from detaug.detection.prediction.writers import coco_writer, csv_writer, picture_writer
 from detaug.detection.reports.progress import progress_bar
 
@@ -46,24 +44,13 @@ class Tally:
 
 
 def list_images(sources: Sequence[Path]) -> tuple[Path, list[Path]]:
-    """Return the folder that holds all the sources, and each image once.
-
-    Results that lie inside a source folder are left out: they are copies with boxes drawn on.
-    """
-
-    @cache
-    def among_results(folder: Path, top: Path) -> bool:
-        return folder != top and ((folder / MARKER).exists() or among_results(folder.parent, top))
-
+    """Return the folder that holds all the sources, and each image once."""
     homes, images = [], []
     for source in sources:
         # A linked file keeps its own name.
         top = source.resolve() if source.is_dir() else source.parent.resolve()
-        found = find_images([top if source.is_dir() else top / source.name])
         homes.append(top)
-        images += [path for path in found if not among_results(path.parent, top)]
-    if not images:
-        raise InputError(f"{sources[0]}: no images in this folder, other than earlier results.")
+        images += find_images([top if source.is_dir() else top / source.name])
     return Path(os.path.commonpath(homes)), list(dict.fromkeys(images))
 
 
@@ -94,7 +81,7 @@ def predict_into(
         categories = dict(zip(predictor.category_ids, predictor.classes, strict=True))
         info = {"root": str(root), "threshold": threshold, "skipped": tally.skipped}
         openers = [coco_writer(out, categories, info), csv_writer(out)]
-        openers += [picture_writer(out)] if draw else []
+        openers += [picture_writer(out, predictor.decoding)] if draw else []
         writers = [stack.enter_context(opener) for opener in openers]
         for found in chain([first], predictions):
             assert found.path

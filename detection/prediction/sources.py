@@ -9,11 +9,13 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from detaug.augment.errors import InputError
 from detaug.augment.sample import Image, Size, checked_sample
+from detaug.detection.data.bands import Decoding, to_rgb
 from detaug.detection.data.batches import fitted
 from detaug.detection.data.images import find_images, image_size, read_image
 
-Source = str | PathLike[str] | Image  # an array is RGB uint8 (H, W, 3)
+Source = str | PathLike[str] | Image  # an array is RGB uint8 (H, W, 3), or as the training files
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,14 +55,27 @@ def each_image(sources: Source | Iterable[Source]) -> Iterator[Source]:
             yield source.copy() if isinstance(source, np.ndarray) else source
 
 
-def load_source(source: Source, long_side: int) -> Loaded:
+def load_source(source: Source, long_side: int, decoding: Decoding) -> Loaded:
     """Decode or check an image, and keep no more of it than the detector will see."""
     if isinstance(source, str | PathLike):
         path = Path(source)
-        return Loaded(path, image_size(path), read_image(path, long_side))
+        return Loaded(path, image_size(path), read_image(path, long_side, decoding))
+    if isinstance(source, np.ndarray) and (decoding.pixel_range or decoding.bands):
+        source = _from_bands(source, decoding)
     sample = checked_sample(source, [], [])
     if max(sample.size) <= long_side:
         return Loaded(None, sample.size, sample.image)
     shape = fitted(sample.size, long_side).tolist()
     pixels = cv2.resize(sample.image, shape, interpolation=cv2.INTER_AREA)
     return Loaded(None, sample.size, np.asarray(pixels, np.uint8))
+
+
+def _from_bands(array: Image, decoding: Decoding) -> Image:
+    """A detector of deep or multi-band images takes (H, W) or (H, W, bands), as in their files."""
+    if array.ndim not in (2, 3) or array.dtype.kind not in "uif" or not array.size:
+        raise InputError(f"image is {array.dtype} {array.shape}; expected (height, width, bands).")
+    raster = np.atleast_3d(array)
+    try:
+        return to_rgb(raster[..., decoding.positions(raster.shape[2])], decoding.pixel_range)
+    except ValueError as error:
+        raise InputError(f"image has shape {array.shape}: {error}.") from None

@@ -14,6 +14,7 @@ from typing import IO, Any
 
 from PIL import Image as Picture
 
+from detaug.detection.data.bands import Decoding
 from detaug.detection.data.images import read_image
 from detaug.detection.prediction.sources import Prediction
 from detaug.detection.reports.drawing import draw_boxes
@@ -73,12 +74,12 @@ def csv_writer(folder: Path) -> Iterator[Writer]:
 
 
 @contextmanager
-def picture_writer(folder: Path) -> Iterator[Writer]:
+def picture_writer(folder: Path, decoding: Decoding) -> Iterator[Writer]:
     """Draw on other threads, and wait for them before work can pile up."""
     pending: deque[Future[None]] = deque()
 
     def write(image_id: int, name: str, found: Prediction) -> None:
-        pending.append(pool.submit(_draw, found, _reserve(folder, image_id, name)))
+        pending.append(pool.submit(_draw, found, _reserve(folder, image_id, name), decoding))
         if len(pending) > 16 * _DRAWERS:
             pending.popleft().result()
 
@@ -100,11 +101,13 @@ def _reserve(folder: Path, image_id: int, name: str) -> Path:
     return path
 
 
-def _draw(found: Prediction, path: Path) -> None:
+def _draw(found: Prediction, path: Path, decoding: Decoding) -> None:
     assert found.path
     # Worst first, so that the best detections' captions end up on top.
     boxes, labels, scores = found.boxes[::-1], found.labels[::-1], found.scores[::-1]
-    picture = draw_boxes(read_image(found.path), boxes, found.classes, labels, scores)
+    picture = draw_boxes(
+        read_image(found.path, None, decoding), boxes, found.classes, labels, scores
+    )
     Picture.fromarray(picture).save(path, "JPEG", quality=90)
 
 

@@ -6,12 +6,10 @@ from typing import Any
 import numpy as np
 
 from detaug.detection.data.dataset import Dataset
-from detaug.detection.data.findings import LEVELS, Findings, by_kind, counted, digest
+from detaug.detection.data.findings import LEVELS, by_kind, counted
 from detaug.detection.data.index import Split
 from detaug.detection.data.survey import (
     class_counts,
-    report_missing_classes,
-    report_small_objects,
     scaled_sides,
 )
 from detaug.detection.reports.tables import Table
@@ -19,23 +17,6 @@ from detaug.detection.reports.terminal import printable, stdout
 
 _EXAMPLES = 5  # findings shown of each kind
 _STYLES = {"error": "red", "warning": "yellow", "note": "dim"}
-
-
-def summary(dataset: Dataset, train: Split, val: Split, image_size: int) -> list[str]:
-    """Return the few lines that a run starts with."""
-    lines = [f"{_title(dataset)}: training on {_sized(train)}, validating on {_sized(val)}."]
-    used = {*train.paths.tolist(), *val.paths.tolist()}
-    if unused := [s.name for s in dataset.splits.values() if used.isdisjoint(s.paths.tolist())]:
-        lines[0] += f" Not used: {', '.join(unused)}."
-    findings = Findings(dataset.findings)
-    report_missing_classes(dataset, train, findings)
-    report_missing_classes(dataset, val, findings)
-    report_small_objects(dataset, train, image_size, findings)
-    groups = [group for group in by_kind(findings) if group[0].level != "note"]
-    lines += [f"{group[0].level}: {digest(group)}" for group in groups]
-    if dataset.findings:
-        lines.append("`detaug check` lists every repair and finding.")
-    return lines
 
 
 def document(dataset: Dataset, image_size: int) -> dict[str, Any]:
@@ -51,7 +32,7 @@ def document(dataset: Dataset, image_size: int) -> dict[str, Any]:
 
 def show(dataset: Dataset, image_size: int, *, everything: bool) -> None:
     """Print the report; without `everything`, only the first findings of each kind."""
-    for table in _tables(dataset, image_size):
+    for table in _tables(dataset, image_size) if dataset.splits else ():
         table.show()
     for group in by_kind(dataset.findings):
         level, shown = group[0].level, group if everything else group[:_EXAMPLES]
@@ -82,7 +63,7 @@ def _tables(dataset: Dataset, image_size: int) -> list[Table]:
         for name in dataset.classes
     ]
     return [
-        Table(_title(dataset), header, rows, note),
+        Table(dataset.title, header, rows, note),
         Table("Boxes by class", ["Class", *figures], per_class),
     ]
 
@@ -102,11 +83,3 @@ def _figures(split: Split, image_size: int) -> dict[str, Any]:
 
 def _spread(sides: list[float]) -> str:
     return " / ".join(f"{side:.0f}" for side in sides) or "n/a"
-
-
-def _title(dataset: Dataset) -> str:
-    return f"{dataset.format.upper()} data, {counted(len(dataset.classes), 'class')}"
-
-
-def _sized(split: Split) -> str:
-    return f"{split.name} ({counted(len(split), 'image')}, {counted(len(split.boxes), 'box')})"

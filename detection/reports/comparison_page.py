@@ -9,10 +9,11 @@ import cv2
 import numpy as np
 
 from detaug.augment import load
+from detaug.detection.data.class_names import mirror_labels
 from detaug.detection.data.samples import Samples, needed_long_side
 from detaug.detection.evaluation.statistics import Gain, paired_gain
 from detaug.detection.experiments.comparison import Comparison, Row, data_name
-from detaug.detection.files import write_atomic
+from detaug.detection.outputs import first_writable, is_writable, write
 from detaug.detection.reports import comparison as words
 from detaug.detection.reports.drawing import draw_boxes
 from detaug.detection.reports.html import image_uri, render
@@ -25,11 +26,22 @@ _SAMPLES = 5
 _SAMPLE_PX = 208  # as wide as the page shows it
 
 
-def write_comparison(folder: Path, comparison: Comparison) -> None:
+def write_comparison(folder: Path, comparison: Comparison) -> Path:
+    """Write the reports under names of their own, and as `report.*`, which is the latest."""
     tables = [words.summary_table(comparison), *words.breakdown_tables(comparison, "per_class")]
-    write_atomic(folder / "report.md", "\n".join(table.markdown() for table in tables))
-    write_atomic(folder / "report.html", comparison_page(comparison))
-    log.info(f"Wrote {folder / 'report.html'}")
+    texts = {
+        ".md": "\n".join(table.markdown() for table in tables),
+        ".html": comparison_page(comparison),
+    }
+    for suffix, text in texts.items():
+        own = first_writable(folder / "reports" / f"{comparison.name}{suffix}", "compare")
+        write(own, text, "compare")
+        if is_writable(latest := folder / f"report{suffix}", "compare"):
+            write(latest, text, "compare")
+        else:
+            log.warning(f"{latest} is left as it is, and does not describe this comparison.")
+    log.info(f"Wrote {own}")
+    return own
 
 
 def comparison_page(comparison: Comparison) -> str:
@@ -122,7 +134,8 @@ def _names(comparison: Comparison) -> list[str]:
 def sample_pictures(row: Row) -> list[str]:
     """The same training images for every policy, as the network sees them."""
     split, size = row.train, row.arm.config.data.image_size
-    pipeline = load(row.arm.config.augment, size=size)
+    mirrored = mirror_labels(split.classes, row.arm.config.data.mirror_classes)
+    pipeline = load(row.arm.config.augment, size, mirror_labels=mirrored)
     samples = Samples(split, needed_long_side(size, pipeline.max_zoom))
     labelled = np.flatnonzero(np.diff(split.offsets))
     pictures = []

@@ -8,11 +8,13 @@ from pathlib import Path
 from detaug.augment.errors import InputError
 from detaug.detection.evaluation.evaluate import Evaluation
 from detaug.detection.evaluation.results_file import results_json
-from detaug.detection.files import write_atomic
+from detaug.detection.outputs import require_writable, write
 from detaug.detection.reports.scores import headline, score_tables
 from detaug.detection.reports.tables import Table
 
 log = logging.getLogger(__name__)
+
+_REPORTS = ("scores.md", "scores.csv", "report.html")
 
 
 def evaluation_tables(evaluations: Sequence[Evaluation]) -> list[Table]:
@@ -29,12 +31,12 @@ def evaluation_tables(evaluations: Sequence[Evaluation]) -> list[Table]:
 
 def check_outputs(folder: Path, checkpoints: Sequence[Path], results: Sequence[Path]) -> None:
     """Refuse a folder that cannot take the files, or where one would replace an input."""
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is a file; --out needs a folder.")
     inputs = {path.resolve() for path in results}
-    for path in _results_paths(folder, len(checkpoints)):
+    paths = [*_results_paths(folder, len(checkpoints)), *(folder / name for name in _REPORTS)]
+    for path in paths:
         if path.resolve() in inputs:
             raise InputError(f"{path} is an input and would be replaced. Choose another --out.")
+    require_writable(paths, "eval")
 
 
 def write_evaluation(folder: Path, evaluations: Sequence[Evaluation], checkpoints: int) -> None:
@@ -42,15 +44,15 @@ def write_evaluation(folder: Path, evaluations: Sequence[Evaluation], checkpoint
     from detaug.detection.reports.explanation import explanation_page  # loads matplotlib
 
     tables = evaluation_tables(evaluations)
+    markdown = "\n".join(table.markdown() for table in tables)
+    texts = markdown, _spreadsheet(evaluations).csv(), explanation_page(evaluations, tables)
     files: dict[Path, str | bytes] = {
-        folder / "scores.md": "\n".join(table.markdown() for table in tables),
-        folder / "scores.csv": _spreadsheet(evaluations).csv(),
-        folder / "report.html": explanation_page(evaluations, tables),
+        folder / name: text for name, text in zip(_REPORTS, texts, strict=True)
     }
     for path, evaluation in zip(_results_paths(folder, checkpoints), evaluations, strict=False):
         files[path] = results_json(evaluation.split, evaluation.detections)
     for path, content in files.items():
-        write_atomic(path, content)
+        write(path, content, "eval")
     log.info(f"Wrote {', '.join(path.name for path in files)} in {folder}.")
 
 

@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from detaug.detection.data.findings import FileError
-from detaug.detection.data.images import read_image
 from detaug.detection.evaluation.evaluate import Evaluation
 from detaug.detection.evaluation.matching import best_threshold, match, select
 from detaug.detection.evaluation.mistakes import NOTHING, Outcomes, outcomes
@@ -102,7 +101,7 @@ def _image(
     summary = ", ".join(f"{kind} {count}" for kind, count in counts.items() if count)
     entry: dict[str, Any] = {"file": split.path(image).name, "summary": summary, "pictures": []}
     try:
-        pixels = read_image(split.path(image), _PICTURE_PX)
+        pixels = split.image(image, _PICTURE_PX)
     except FileError:  # a results file can be scored without the images
         return entry
     scale, rows = max(pixels.shape[:2]) / split.sizes[image].max(), split.rows(image)

@@ -1,6 +1,6 @@
 """Pictures of what training would see, with the audit of its boxes."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,7 +20,7 @@ from detaug.detection.experiments.audit import (
     training_draw,
     training_samples,
 )
-from detaug.detection.files import write_atomic
+from detaug.detection.outputs import first_writable, require_writable, write
 from detaug.detection.reports.drawing import draw_boxes, sheet
 from detaug.detection.reports.html import image_uri, render
 from detaug.detection.reports.policy import policy_table
@@ -35,12 +35,13 @@ class Column(NamedTuple):
     title: str = ""
 
 
-def check_output(path: Path, splits: Iterable[Split]) -> None:
+def output_path(path: Path | None) -> Path:
+    if path is None:
+        return first_writable(Path("preview.html"), "preview")
     if path.suffix.lower() not in (".html", ".png") or path.is_dir():
         raise InputError(f"--out is {str(path)!r}; name a .html or a .png file.")
-    namesakes = (p for s in splits for p in s.paths[np.strings.endswith(s.paths, path.name)])
-    if any(Path(image).resolve() == path.resolve() for image in namesakes):
-        raise InputError(f"{path} is one of the data set's images. Choose another --out.")
+    require_writable([path], "preview")
+    return path
 
 
 def preview_grid(
@@ -96,7 +97,7 @@ def write_preview(path: Path, grid: Grid, pipeline: Pipeline, audit: Audit | Non
     """Write the grid as a PNG, or as a page that also holds the policy and its audit."""
     if path.suffix.lower() == ".png":
         _, encoded = cv2.imencode(".png", cv2.cvtColor(sheet(grid, 3), cv2.COLOR_RGB2BGR))
-        write_atomic(path, encoded.tobytes())
+        write(path, encoded.tobytes(), "preview")
         return
     page = render(
         "preview.html",
@@ -105,4 +106,4 @@ def write_preview(path: Path, grid: Grid, pipeline: Pipeline, audit: Audit | Non
         warnings=audit.warnings() if audit else [],
         tables=[*([audit_table(audit)] if audit else []), policy_table(pipeline.document)],
     )
-    write_atomic(path, page)
+    write(path, page, "preview")

@@ -13,8 +13,8 @@ from detaug.detection.data.findings import counted
 from detaug.detection.experiments.robustness.manifold import Change, in_pixels, matrix
 from detaug.detection.experiments.robustness.measure import Outcome, Robustness, probe_for
 from detaug.detection.experiments.robustness.probe import Probe, Sighting
-from detaug.detection.files import write_atomic
 from detaug.detection.inference import Predictor
+from detaug.detection.outputs import write
 from detaug.detection.reports.drawing import draw_boxes
 from detaug.detection.reports.html import image_uri, render
 from detaug.detection.reports.plots import Line, line_plot
@@ -65,7 +65,7 @@ def robustness_tables(result: Robustness) -> list[Table]:
 
 
 def write_robustness(folder: Path, predictor: Predictor, result: Robustness) -> None:
-    write_atomic(folder / "robustness.json", json.dumps(result.to_json(), indent=2))
+    write(folder / "robustness.json", json.dumps(result.to_json(), indent=2), "robustness")
     fooled = sorted((o.fooling.distance, n) for n, o in enumerate(result.outcomes) if o.fooling)
     spread = np.linspace(0, len(fooled) - 1, min(EXAMPLES, len(fooled))).round().astype(int)
     page = render(
@@ -76,7 +76,7 @@ def write_robustness(folder: Path, predictor: Predictor, result: Robustness) -> 
         curve=_curve(result, [distance for distance, _ in fooled]),
         examples=[_example(predictor, result, result.outcomes[fooled[i][1]]) for i in spread],
     )
-    write_atomic(folder / "report.html", page)
+    write(folder / "report.html", page, "robustness")
 
 
 def in_words(change: Change) -> str:

@@ -15,7 +15,7 @@ from detaug.detection.evaluation.statistics import BETTER
 from detaug.detection.experiments.comparison import data_name
 from detaug.detection.experiments.search.outcome import Outcome
 from detaug.detection.experiments.search.run import POLICY, REPORT, writing
-from detaug.detection.files import write_atomic
+from detaug.detection.outputs import first_writable, is_writable, write
 from detaug.detection.reports import comparison as words
 from detaug.detection.reports.comparison_page import iou_plot, learning_curves, sample_pictures
 from detaug.detection.reports.html import render
@@ -29,15 +29,15 @@ _LISTED_TRIALS = 100
 
 
 def write_search(folder: Path, outcome: Outcome) -> None:
-    """A `policy.yaml` that is already there stays, since its owner may have edited it."""
+    """A `policy.yaml` that its owner has edited stays."""
     with writing(folder):
         policy, text = folder / POLICY, policy_yaml(outcome.policy)
-        if not policy.exists():
-            write_atomic(policy, text)
+        if is_writable(policy, "search"):
+            write(policy, text, "search")
         elif policy.read_bytes() != text.encode():
             log.warning(f"{policy} differs from the search's result. Delete it to have that back.")
-        write_atomic(folder / REPORT, search_page(outcome))
-    log.info(f"The policy is in {policy}, and the report in {folder / REPORT}.")
+        write(report := first_writable(folder / REPORT, "search"), search_page(outcome), "search")
+    log.info(f"The policy is in {policy}, and the report in {report}.")
 
 
 def verdicts(outcome: Outcome) -> list[str]:

@@ -1,18 +1,27 @@
 """A run's folder: never overwritten, never shared, resumed only with the same settings."""
 
+import json
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from detaug.augment.errors import InputError
-from detaug.detection.checkpoints import Checkpoint
+from detaug.detection.checkpoints import BEST, LAST, Checkpoint
 from detaug.detection.config import Config, load_config
-from detaug.detection.files import write_atomic
+from detaug.detection.outputs import (
+    LOCK,
+    adopt,
+    delete,
+    is_writable,
+    require_folder,
+    require_writable,
+    write,
+)
 
-CONFIG, LAST, BEST, METRICS = "config.yaml", "last.pt", "best.pt", "metrics.json"
+CONFIG, METRICS = "config.yaml", "metrics.json"
 _MEMORY_KEYS = {"train.micro_batch_size", "eval.batch_size"}  # lowered to go on after running out
 
 log = logging.getLogger(__name__)
@@ -34,11 +43,10 @@ def default_folder(source: str, resume: bool) -> Path:
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """Hold the folder. The system releases the lock however the process ends."""
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is a file; --out needs a folder.")
+    require_folder(folder)
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        held = FileLock(folder / ".lock").acquire(timeout=1)
+        held = FileLock(folder / LOCK).acquire(timeout=1)
     except Timeout:
         raise InputError(f"{folder} is in use by another process. Choose another --out.") from None
     with held:
@@ -65,19 +73,37 @@ def earlier_work(folder: Path, config: Config, resume: bool) -> Checkpoint | Non
         raise InputError(f"cannot resume {folder} with other settings: {differences}.")
     for difference in changed.values():
         log.warning(f"{difference}, so the result may differ slightly from an unbroken run's.")
+    if checkpoint:
+        _adopt_run(folder, checkpoint)
+    require_writable([folder / name for name in (BEST, METRICS)], "train")
     return checkpoint
+
+
+def _adopt_run(folder: Path, last: Checkpoint) -> None:
+    """A run of format 1, or one copied without its ledger, shows by its content what is its own."""
+    adopt(folder / LAST, "train")
+    with suppress(InputError):
+        if (
+            not is_writable(folder / BEST, "train")
+            and Checkpoint.load(folder / BEST).architecture == last.architecture
+        ):
+            adopt(folder / BEST, "train")
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        if json.loads((folder / METRICS).read_bytes())["steps"] == last.step:
+            adopt(folder / METRICS, "train")
 
 
 @contextmanager
 def started(folder: Path, config: Config) -> Iterator[None]:
     """Write the settings. A run that fails before its first checkpoint frees the folder again."""
     fresh = not _holds_a_run(folder)
-    write_atomic(folder / CONFIG, config.to_yaml())
+    if is_writable(folder / CONFIG, "train"):  # else it has the same settings, in the user's words
+        write(folder / CONFIG, config.to_yaml(), "train")
     try:
         yield
     finally:
         if fresh and not (folder / LAST).exists() and not (folder / BEST).exists():
-            (folder / CONFIG).unlink()
+            delete([folder / CONFIG], "train")
 
 
 def _holds_a_run(folder: Path) -> bool:

@@ -3,17 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.utils.tensorboard import SummaryWriter
 
 from detaug.detection.data.samples import Samples
 from detaug.detection.evaluation.detections import Detections
 from detaug.detection.models.interface import Batch
 from detaug.detection.reports.drawing import draw_boxes
+from detaug.detection.training.events import EventFile
 from detaug.detection.training.learner import Outcome
 
 _CURVE_POINTS = 100
@@ -44,10 +43,7 @@ class Journal:
     def __init__(self, record: Record, folder: Path | None, step: int, total: int) -> None:
         self.record, self.total = record, total
         self.loss = 0.0
-        self.board: Any = None
-        if folder:
-            # purge_step hides what a killed run logged after its last checkpoint.
-            self.board = SummaryWriter(folder, purge_step=step + 1)
+        self.board = EventFile(folder, step + 1) if folder else None
 
     def steps(self, outcomes: Sequence[Outcome]) -> None:
         """Read some steps' figures, with one wait for the device."""
@@ -103,9 +99,9 @@ class Journal:
             self.board.close()
 
     def _scalars(self, step: int, figures: dict[str, float]) -> None:
-        for name, value in figures.items() if self.board else ():
-            self.board.add_scalar(name, value, step)
+        if self.board:
+            self.board.scalars(step, figures)
 
     def _picture(self, name: str, image: NDArray[np.uint8], step: int) -> None:
         if self.board:
-            self.board.add_image(name, image, step, dataformats="HWC")
+            self.board.image(step, name, image)

@@ -8,15 +8,14 @@ from pathlib import Path
 
 import torch
 
-from detaug.detection.checkpoints import Checkpoint
+from detaug.detection.checkpoints import BEST, LAST, Checkpoint
 from detaug.detection.data.loader import Steps
+from detaug.detection.data.training_data import TrainingData
 from detaug.detection.devices import choose_compute, inference_precision
 from detaug.detection.evaluation.scores import Scores
 from detaug.detection.evaluation.scoring import best_threshold, detection_limit, score
 from detaug.detection.inference import Predictor, joined
 from detaug.detection.reports.progress import progress_bar
-from detaug.detection.training.data import TrainingData
-from detaug.detection.training.folder import BEST, LAST
 from detaug.detection.training.journal import Journal
 from detaug.detection.training.learner import Learner, Outcome
 from detaug.detection.training.stopping import check_divergence, stop_requests
@@ -82,8 +81,7 @@ class Loop:
                         self._save(LAST)
                         saved = time.perf_counter()
                     if stopping:
-                        log.info(f"Stopped at step {learner.step}. Add --resume to go on.")
-                        raise KeyboardInterrupt
+                        raise KeyboardInterrupt(f"at step {learner.step}")
                     unread, waiting, looked = [], 0.0, time.perf_counter()
                 asked = time.perf_counter()
 

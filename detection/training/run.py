@@ -16,15 +16,16 @@ from detaug.detection.config import Config
 from detaug.detection.data.batches import Order, canvas_for
 from detaug.detection.data.loader import Steps
 from detaug.detection.data.samples import needed_long_side
+from detaug.detection.data.survey import thin_boxes
+from detaug.detection.data.training_data import TrainingData
 from detaug.detection.devices import Compute, choose_compute, explaining_memory
-from detaug.detection.files import write_atomic
-from detaug.detection.training.data import TrainingData
+from detaug.detection.outputs import write
 from detaug.detection.training.folder import METRICS, earlier_work, locked, started
 from detaug.detection.training.journal import Journal, Record
 from detaug.detection.training.learner import Learner
 from detaug.detection.training.loop import Loop
 from detaug.detection.training.ranks import Ranks
-from detaug.detection.training.starting import starting_model
+from detaug.detection.training.starting import open_data, starting_model
 
 log = logging.getLogger(__name__)
 
@@ -41,10 +42,16 @@ def train(
     """Train into the folder `out`, and return what is written to its `metrics.json`."""
     folder, ranks = Path(out), Ranks.from_environment()
     compute = check_devices(config, ranks)
-    data = data or TrainingData.open(config)
     with ranks.connected(compute.device, config.train.timeout_minutes), ExitStack() as stack:
-        ranks.from_leader(lambda: stack.enter_context(locked(folder)))
-        earlier = ranks.from_leader(lambda: earlier_work(folder, config, resume))
+
+        def claim() -> Checkpoint | None:
+            stack.enter_context(locked(folder))
+            return earlier_work(folder, config, resume)
+
+        if not ranks.from_leader(folder.exists):  # so that bad data leaves no folder behind
+            data = data or open_data(config)
+        earlier = ranks.from_leader(claim)
+        data = data or open_data(config, earlier)
         with explaining_memory(_LESS_MEMORY):
             loop = _prepare(config, data, folder, earlier, compute, ranks)
             stack.enter_context(closing(loop.journal))
@@ -63,7 +70,7 @@ def train(
             "precision": compute.precision,
             "history": record.history,
         }
-        ranks.from_leader(lambda: write_atomic(folder / METRICS, json.dumps(metrics, indent=2)))
+        ranks.from_leader(lambda: write(folder / METRICS, json.dumps(metrics, indent=2), "train"))
     return metrics
 
 
@@ -88,7 +95,7 @@ def check_devices(config: Config, ranks: Ranks) -> Compute:
 
 def training_steps(config: Config, data: TrainingData, compute: Compute, ranks: Ranks) -> Steps:
     size, settings = config.data.image_size, config.train
-    pipeline = load(config.augment, size=size)
+    pipeline = load(config.augment, size, mirror_labels=data.mirrored)
     sizes = np.ones_like(data.train.sizes) if config.data.square else data.train.sizes
     order = Order(canvas_for(sizes, size), settings.batch_size, config.seed)
     return Steps(
@@ -123,6 +130,9 @@ def _prepare(
     if state and (change := data.change_since(state["data"])):
         raise InputError(f"cannot resume {folder} with other data: {change}.")
     steps = training_steps(config, data, compute, ranks)
+    zoom = max(1.0, np.mean(config.augment["scale"]))
+    if thin := thin_boxes(data.train, config.data.image_size, config.augment["min_side_px"], zoom):
+        log.warning(thin)
     architecture, model = (
         (earlier.architecture, earlier.detector()) if earlier else starting_model(config, data)
     )
@@ -137,7 +147,15 @@ def _prepare(
     record = Record(**state["record"]) if state else Record()
     journal = Journal(record, folder if ranks.leads else None, learner.step, steps.total)
     template = Checkpoint(
-        config, architecture, data.train.classes, data.train.category_ids, {}, 0, 0
+        config,
+        architecture,
+        data.train.classes,
+        data.train.category_ids,
+        {},
+        0,
+        0,
+        data.train.decoding,
+        data.seen,
     )
     workers = config.train.workers
     workers = default_workers(compute, ranks) if workers is None else workers

@@ -7,11 +7,13 @@ import torch
 
 from detaug.detection.checkpoints import Checkpoint, read_tensors
 from detaug.detection.config import Config
+from detaug.detection.data.seen import SeenImages
+from detaug.detection.data.training_data import TrainingData
 from detaug.detection.models.build import build_detector, resolve
-from detaug.detection.models.from_torchvision import Trained, by_name, from_state
+from detaug.detection.models.from_torchvision import Trained, by_name, from_state, is_published
 from detaug.detection.models.interface import Detector
+from detaug.detection.scored_images import seen_by
 from detaug.detection.settings import ModelSettings
-from detaug.detection.training.data import TrainingData
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +29,23 @@ _STRUCTURE = (
     "retinanet.convs",
     "faster_rcnn.hidden",
 )
+
+
+def open_data(config: Config, earlier: Checkpoint | None = None) -> TrainingData:
+    """Open a run's data. Its own `earlier` work, or else its starting detector, fixes the sides."""
+    if earlier:
+        return TrainingData.open(config.data, earlier.seen, earlier.decoding.format_1)
+    return TrainingData.open(config.data, inherited_images(config))
+
+
+def inherited_images(config: Config) -> SeenImages | None:
+    """The images that the detector to start from has seen, if it is one of ours."""
+    source = config.start_from
+    if source is None or str(source).startswith("torchvision:"):
+        return None
+    if source.is_file() and "detaug_format" not in read_tensors(source):
+        return None
+    return seen_by(source, Checkpoint.load(source), config.data)
 
 
 def starting_model(config: Config, data: TrainingData) -> tuple[ModelSettings, Detector]:
@@ -56,7 +75,7 @@ def open_trained(source: Path) -> Trained:
     if str(source).startswith("torchvision:"):
         return by_name(str(source).partition(":")[2])
     if source.is_file() and "detaug_format" not in (document := read_tensors(source)):
-        return from_state(document, str(source))
+        return from_state(document, str(source), is_published(source))
     checkpoint = Checkpoint.load(source)
     return Trained(checkpoint.architecture, checkpoint.classes, checkpoint.detector())
 

@@ -6,10 +6,9 @@ import numpy as np
 import pytest
 
 from detaug.detection.config import load_config
-from detaug.detection.data import samples
+from detaug.detection.data import index, training_data
 from detaug.detection.experiments import compare as experiment
 from detaug.detection.reports import comparison_page
-from detaug.detection.training import data as training_data
 from detaug.detection.training.learner import Learner
 from tests.detection.reports.pages import read_page
 
@@ -22,7 +21,7 @@ def rows(result):
 
 
 def contents(folder):
-    return {path: path.read_bytes() for path in folder.glob("*/*") if path.name != ".lock"}
+    return {path: path.read_bytes() for path in folder.glob("*/*") if path.name[0] != "."}
 
 
 @pytest.fixture(scope="module")
@@ -146,7 +145,7 @@ def test_data_is_read_and_decoded_once(detaug, tiny, no_page, tmp_path, monkeypa
     def counting(read):
         return lambda path, *rest, **named: reads.update([path]) or read(path, *rest, **named)
 
-    monkeypatch.setattr(samples, "read_image", counting(samples.read_image))
+    monkeypatch.setattr(index, "read_image", counting(index.read_image))
     monkeypatch.setattr(training_data, "read_dataset", counting(training_data.read_dataset))
     rows(
         detaug(

@@ -49,3 +49,10 @@ def test_import_writes_a_policy_and_replaces_no_file(detaug, tmp_path):
     assert "random_adjust_hue" in detaug("policy", "import", config).out
     assert detaug("policy", "import", config, "--out", config).code == 2
     assert config.read_text() == CONFIG
+
+
+def test_accents_and_other_scripts_are_kept_as_typed(detaug, tmp_path):
+    (tmp_path / "policy.yaml").write_text("description: Légère rotation, 裂纹", "utf-8")
+    assert (
+        "Légère rotation, 裂纹" in detaug("policy", "show", tmp_path / "policy.yaml", "--yaml").out
+    )

@@ -19,9 +19,10 @@ def run(detaug, tmp_path, monkeypatch):
         for kind in ("images", "labels"):
             (tmp_path / "data" / kind / split).mkdir(parents=True)
         for side in lengths:
-            image = with_white((96, 96), (20, 20, 20 + side, 20 + side))
+            at = 20 + 20 * (split == "train")  # or they would be copies of one another
+            image = with_white((96, 96), (at, at, at + side, at + side))
             cv2.imwrite(tmp_path / f"data/images/{split}/<b>{side}.png", image)
-            row = np.array([20 + side / 2] * 2 + [side] * 2) / 96
+            row = np.array([at + side / 2] * 2 + [side] * 2) / 96
             (tmp_path / f"data/labels/{split}/<b>{side}.txt").write_text(
                 "0 {} {} {} {}".format(*row)
             )

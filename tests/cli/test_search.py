@@ -1,7 +1,6 @@
 import json
 import re
 import shutil
-import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -40,12 +39,9 @@ def search(detaug, tiny):
 
 @pytest.fixture(scope="module")
 def searched(search, tmp_path_factory):
-    """A real search, with every file that it opened and every step that it took."""
+    """A real search, with every training and every step that it took."""
     out = tmp_path_factory.mktemp("search") / "out"
-    seen = SimpleNamespace(out=out, opened=set(), steps=[], trainings=[], watching=True)
-    sys.addaudithook(
-        lambda event, given: seen.watching and event == "open" and seen.opened.add(str(given[0]))
-    )
+    seen = SimpleNamespace(out=out, steps=[], trainings=[])
     learn, train = Learner.learn, runner.train
 
     def recorded(config, folder, data, resume):
@@ -56,7 +52,6 @@ def searched(search, tmp_path_factory):
         patch.setattr(Learner, "learn", lambda *given: seen.steps.append(1) or learn(*given))
         patch.setattr(runner, "train", recorded)
         seen.result = search(out, "--json")
-    seen.watching = False
     assert seen.result.code == 0, seen.result.err
     seen.json = json.loads(seen.result.out)
     return seen
@@ -84,11 +79,9 @@ def pretend(monkeypatch, trained):
     return plant
 
 
-def test_validation_images_are_never_opened(searched, shapes):
-    assert searched.opened >= {str(path) for path in shapes.glob("train/*.jpg")}
-    held_back = {str(path) for path in shapes.glob("val/*.jpg")}
-    assert held_back
-    assert not held_back & searched.opened
+def test_validation_images_are_neither_trained_nor_scored_on(searched, shapes):
+    used = {path for _, train, scored in searched.trainings for path in train | scored}
+    assert used == {str(path) for path in shapes.glob("train/*.jpg")}
 
 
 def test_the_budget_covers_every_step(searched):

@@ -111,3 +111,23 @@ def only(dataset):
 
 def found(dataset, kind):
     return [finding for finding in dataset.findings if finding.kind == kind]
+
+
+def scene(seed, size=(160, 120)):
+    """A picture with detail at every scale, as an RGB array."""
+    rng = np.random.default_rng(seed)
+    layers = (Image.fromarray(rng.integers(0, 256, (n, n, 3), np.uint8)) for n in (3, 8, 24))
+    smooth = [np.asarray(layer.resize(size, Image.Resampling.BICUBIC)) for layer in layers]
+    return np.average(smooth, 0, [3, 2, 1]).astype(np.uint8)
+
+
+def labelled(path, pixels, boxes=((0, 0.2, 0.2, 0.6, 0.7),), **options):
+    """Save pixels, and beside them YOLO labels from (class, x0, y0, x1, y1) in fractions."""
+    rows = (f"{c} {(a + x) / 2} {(b + y) / 2} {x - a} {y - b}\n" for c, a, b, x, y in boxes)
+    text(path.with_suffix(".txt"), "".join(rows))
+    (pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)).save(path, **options)
+    return path
+
+
+def stems(split):
+    return {split.path(image).stem for image in range(len(split))}

@@ -7,7 +7,7 @@ import pytest
 
 from detaug.detection.data.load import read_dataset
 from detaug.detection.data.splits import choose_splits
-from detaug.detection.reports.check import summary
+from detaug.detection.data.training_data import summary
 from tests.data.builders import CAT, DOG, coco, picture, text, voc, yolo
 
 SPECK = ("cat", (1, 1, 3, 3))
@@ -100,7 +100,7 @@ def test_annotations_without_images_get_one_error(tmp_path, findings):
 def test_turned_yolo_image_is_noted(tmp_path, findings):
     picture(tmp_path / "a.jpg", orientation=6)
     yolo(tmp_path / "a.txt", [CAT])
-    assert "exif-assumed" in [finding["kind"] for finding in findings(tmp_path)]
+    assert "exif-assumed" in [finding["kind"] for finding in findings(tmp_path, code=2)]
 
 
 def test_long_lists_are_cut_unless_asked_for(folder, detaug):

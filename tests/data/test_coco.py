@@ -185,7 +185,7 @@ def test_the_files_own_image_list_is_final(tmp_path):
 
 def test_image_listed_twice_is_one_image(document, read):
     document["images"][1]["file_name"] = "a.jpg"
-    assert contents(only(read(document))) == {"a": [CAT, DOG, DOG]}
+    assert contents(only(read(document))) == {"a": [CAT, DOG]}
 
 
 def test_polygon_stands_in_for_a_missing_box(document, read):
@@ -243,10 +243,14 @@ def test_damaged_split_is_an_error_not_an_absent_split(damage, encoding, documen
         read_dataset(tmp_path)
 
 
-def test_value_that_json_forbids_is_quoted(document, read):
-    document["annotations"][0]["area"] = float("nan")
-    with pytest.raises(InputError, match='"area": NaN'):
-        read(document)
+def test_nan_from_python_is_read_and_other_faults_are_quoted(document, read, tmp_path):
+    clean = contents(only(read(document)))
+    document["annotations"][0] |= {"area": float("nan"), "depth": float("-inf")}
+    document["info"] = 'a "NaN" in text'
+    assert contents(only(read(document))) == clean
+    faulty = text(tmp_path / "faulty" / "x.json", json.dumps(document).replace("NaN,", "None,"))
+    with pytest.raises(InputError, match='"area": None'):
+        read_dataset(faulty)
 
 
 def test_too_many_boxes_in_one_image(read):

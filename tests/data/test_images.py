@@ -5,6 +5,7 @@ from PIL import Image, ImageOps
 
 from detaug.augment.errors import InputError
 from detaug.detection.data import images
+from detaug.detection.data.bands import Decoding
 from detaug.detection.data.images import find_images, image_size, probe, read_image
 from tests.data.builders import exif, picture, text
 
@@ -39,7 +40,13 @@ def test_colour_images_are_read_by_content(mode, format_, tmp_path):
 def test_grey_and_16_bit(suffix, scale, colour, tmp_path):
     path = tmp_path / f"a{suffix}"
     cv2.imwrite(str(path), (PIXELS[..., ::-1] if colour else GREY) * scale)
-    assert difference(read_image(path), PIXELS if colour else np.dstack([GREY] * 3)) == 0
+    assert (
+        difference(
+            read_image(path, None, Decoding(pixel_range=(0, 65535))),
+            PIXELS if colour else np.dstack([GREY] * 3),
+        )
+        == 0
+    )
 
 
 def test_transparent_pixels_are_white(tmp_path):
@@ -93,12 +100,11 @@ def test_slightly_truncated_is_read_and_half_a_file_is_not(suffix, tmp_path, cap
 
 
 def test_what_is_no_image_is_named(tmp_path):
-    Image.fromarray(GREY.astype(np.float32)).save(tmp_path / "float.tif")
     causes = {
         text(tmp_path / "page.jpg", "<html>"): "not an image",
         text(tmp_path / "empty.jpg", ""): "not an image",
         tmp_path / "gone.jpg": "the image is missing",
-        tmp_path / "float.tif": "floating-point",
+        text(tmp_path / "cut.tif", "II*\0junk"): "the image cannot be read",
     }
     for path, cause in causes.items():
         with pytest.raises(InputError, match=f"{path.name}: {cause}"):

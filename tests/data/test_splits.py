@@ -11,7 +11,6 @@ from detaug.detection.data.splits import (
     choose_splits,
     evaluation_split,
     fingerprint,
-    hold_out,
 )
 from tests.data.builders import CAT, DOG, coco, contents, only, picture, voc
 
@@ -76,7 +75,7 @@ def test_copies_of_one_photo_stay_on_one_side(tmp_path):
         picture(tmp_path / f"{photo}_jpg.rf.{'b' * 32}.jpg")
         shutil.copy(original, tmp_path / f"{photo}_copy.jpg")
     coco(tmp_path / "x.json", {image.name: [CAT] for image in tmp_path.glob("*.jpg")})
-    rest, held = hold_out(only(read_dataset(tmp_path)), 0.2)
+    rest, held = choose_splits(read_dataset(tmp_path))
     assert len(held) == 6
     assert {stem[0] for stem in contents(rest)}.isdisjoint(stem[0] for stem in contents(held))
 

@@ -6,13 +6,14 @@ from detaug.augment.errors import InputError
 from detaug.detection.data.findings import Findings
 from detaug.detection.data.images import read_image
 from detaug.detection.data.load import read_dataset
-from detaug.detection.data.verify import probe_all, readable, reconcile
+from detaug.detection.data.probes import Probes
+from detaug.detection.data.verify import readable, reconcile
 from tests.data.builders import CAT, DOG, contents, exif, objects, only, picture, text, voc
 
 
 def checked(folder):
     split, findings = only(read_dataset(folder)), Findings()
-    split = reconcile(split, probe_all(split.paths.tolist()), findings)
+    split = reconcile(split, Probes().of(split.paths.tolist()), findings)
     return split, [finding.kind for finding in findings]
 
 

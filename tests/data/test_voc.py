@@ -159,7 +159,7 @@ def test_listed_image_without_xml_is_background(devkit):
     ("content", "message"),
     [
         (voc_text([CAT])[:-30], "not valid XML"),
-        (voc_text([("", CAT[1])]), "object 1 has no <name>"),
+        (voc_text([("", CAT[1])]), "object 1 has an empty <name>"),
         (voc_text([CAT, ("cat", (1, 2, "wide", 4))]), "object 2 needs a <bndbox>.*wide"),
         ('<!DOCTYPE annotation [<!ENTITY a "b">]>' + voc_text([CAT]), "declares an XML entity"),
         ("<annotation>" + "<a>" * 100, "nested deeper than the limit of 64"),

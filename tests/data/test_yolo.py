@@ -51,7 +51,7 @@ def test_keypoints_are_not_a_polygon(read):
     [
         ("cat 0.3 0.5 0.4 0.5", "cannot read 'cat.*expected `class x_centre"),
         ("0 0.3 0.5 0.4", "cannot read"),
-        ("0 0.9 0.3 0.5 0.4 0.5", "cannot read"),
+        ("0 0.9 0.3 0.5 0.4 0.5", ".*confidence second"),
         ("-1 0.3 0.5 0.4 0.5", "cannot read"),
         ("0 30 40 40 40", ".*pixels"),
         ("0 nan 0.5 0.4 0.5", ".*not in fractions"),

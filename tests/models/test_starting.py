@@ -1,4 +1,11 @@
+import hashlib
+import os
 import re
+import subprocess
+import sys
+import threading
+import types
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from types import SimpleNamespace
 from urllib.error import URLError
@@ -94,6 +101,69 @@ def test_published_weights_detect_the_same_and_carry_classes_over(monkeypatch, n
         assert_close(weights[key][0], published[0])
     assert_close(ours[[0, 2]], published[[90, 1]])
     assert not any(torch.equal(ours[1], row) for row in published)
+
+
+def test_only_the_published_file_has_norms_without_eps(tmp_path, monkeypatch):
+    theirs, state = as_published("retinanet_resnet50_fpn")
+    torch.save(state, path := tmp_path / "model.pth")
+    with monkeypatch.context() as patch:
+        weights = detection.RetinaNet_ResNet50_FPN_Weights.COCO_V1.value
+        checksum = hashlib.sha256(path.read_bytes()).hexdigest()[:8]
+        patch.setattr(weights, "url", f"retinanet_resnet50_fpn_coco-{checksum}.pth")
+        assert_same_detections(open_trained(path).model, theirs, first_label=0)
+    overwrite_eps(theirs, 1e-5)  # as torchvision loads any other file
+    assert_same_detections(open_trained(path).model, theirs, first_label=0)
+
+
+def test_other_libraries_files_and_names_are_called_what_they_are(
+    detaug, tiny, tmp_path, monkeypatch
+):
+    module = types.ModuleType("ultralytics.nn.tasks")
+    module.DetectionModel = type("DetectionModel", (), {"__module__": module.__name__})
+    for name in ("ultralytics", module.__name__):
+        monkeypatch.setitem(sys.modules, name, module)
+    torch.save({"model": module.DetectionModel()}, tmp_path / "yolo.pt")
+    causes = {
+        f"start_from={tmp_path / 'yolo.pt'}": "an Ultralytics checkpoint",
+        "start_from=torchvision:fasterrcnn_mobilenet_v3_large_fpn": "has layers that",
+        "start_from=torchvision:mobilenet_v3_large": "not a detector",
+        "model.backbone=mobilenet_v3_large": "timm's. Did you mean 'mobilenetv3_large_100'",
+    }
+    for setting, cause in causes.items():
+        result = detaug("train", "demo", *tiny, setting, "--out", tmp_path / "run")
+        assert (result.code, cause in result.err) == (2, True), result.err
+
+
+def test_a_hub_that_is_down_is_asked_once(tiny, tmp_path):
+    asked = []
+
+    class Down(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            asked.append(self.path)
+            self.send_error(503)
+
+        do_GET = do_HEAD
+
+    with HTTPServer(("127.0.0.1", 0), Down) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        hub = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "NO_PROXY": "127.0.0.1"}
+        hub |= {"HF_HUB_CACHE": str(tmp_path / "cache"), "HF_HUB_OFFLINE": "0"}
+        command = [
+            sys.executable,
+            "-m",
+            "detaug.cli",
+            "train",
+            "quick",
+            *tiny,
+            "--out",
+            tmp_path / "run",
+        ]
+        result = subprocess.run(
+            command, env=os.environ | hub, capture_output=True, text=True, timeout=120
+        )
+        server.shutdown()
+    assert (result.returncode, len([path for path in asked if "mobilenet" in path])) == (2, 1)
+    assert "could not fetch the weights" in result.stderr.splitlines()[-1]
 
 
 def test_a_training_scripts_file_with_other_classes_loads(tmp_path):

@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from detaug.detection.data.training_data import TrainingData
 from detaug.detection.devices import choose_compute
-from detaug.detection.training.data import TrainingData
 from detaug.detection.training.learner import Learner
 from detaug.detection.training.optimizer import learning_rate
 from detaug.detection.training.ranks import Ranks
@@ -14,7 +14,7 @@ from detaug.detection.training.starting import starting_model
 
 
 def setup(config):
-    data, compute = TrainingData.open(config), choose_compute("cpu", config.train.precision)
+    data, compute = TrainingData.open(config.data), choose_compute("cpu", config.train.precision)
     steps = training_steps(config, data, compute, Ranks())
     learner = Learner(starting_model(config, data)[1], config.train, steps.total, compute, Ranks())
     return learner, list(steps.batches(0, 0, compute.device))

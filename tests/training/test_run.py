@@ -8,8 +8,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from detaug.detection.checkpoints import Checkpoint
 from detaug.detection.config import load_config
 from detaug.detection.data.synthetic import make_shapes
+from detaug.detection.data.training_data import TrainingData
 from detaug.detection.inference import Predictor
-from detaug.detection.training.data import TrainingData
 from detaug.detection.training.run import train
 from detaug.detection.training.starting import starting_model
 
@@ -39,7 +39,7 @@ def test_another_seed_trains_other_weights(config, trained, tmp_path, same_weigh
 
 
 def test_one_seed_gives_every_augmentation_the_same_initial_weights(config):
-    data = TrainingData.open(config)
+    data = TrainingData.open(config.data)
     models = [starting_model(config.updated({"augment": name}), data)[1] for name in ("none", "v0")]
     torch.testing.assert_close(*(model.state_dict() for model in models), rtol=0, atol=0)
 

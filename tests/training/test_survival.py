@@ -12,6 +12,7 @@ import time
 
 import pytest
 import torch
+from tensorboard.summary.writer.record_writer import RecordWriter
 
 from detaug.augment.errors import InputError
 from detaug.detection.checkpoints import Checkpoint
@@ -35,7 +36,7 @@ def after_step(monkeypatch, step, action):
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir() if path.name != ".lock"}
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.name[0] != "."}
 
 
 @pytest.mark.parametrize(
@@ -102,9 +103,34 @@ def test_a_full_disk_leaves_the_last_good_checkpoint(detaug, tiny, trained, tmp_
     assert result.code == 1
     assert "No space left" in result.err and "last.pt" in result.err
     assert Checkpoint.load(tmp_path).step == 3
-    assert not list(tmp_path.glob("*.partial"))
+    assert not list(tmp_path.glob("*partial"))
     assert detaug("train", "demo", *tiny, "--out", tmp_path, "--resume").code == 0
     same_weights(trained, tmp_path)
+
+
+def test_a_full_disk_under_the_tensorboard_file_is_one_line(detaug, tiny, tmp_path, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    after_step(monkeypatch, 2, lambda: monkeypatch.setattr(RecordWriter, "flush", full))
+    result = detaug("train", "demo", *tiny, "--out", tmp_path)
+    assert result.code == 1 and "Traceback" not in result.err
+    assert "No space left" in result.err.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    ("words", "remedy"),
+    [
+        (["train"], "Add --resume to go on."),
+        (["transfer"], "Run the same command to go on."),
+        (["search", "--budget", "5"], "Run the same command to go on."),
+    ],
+)
+def test_ctrl_c_says_how_to_go_on(detaug, tiny, tmp_path, monkeypatch, words, remedy):
+    after_step(monkeypatch, 5, lambda: signal.raise_signal(signal.SIGINT))
+    result = detaug(*words, "demo", *tiny, "train.max_steps=8", "--out", tmp_path)
+    (line,) = (line for line in result.err.splitlines() if "go on" in line)
+    assert (result.code, line.startswith("Stopped"), line.endswith(remedy)) == (1, True, True)
 
 
 @pytest.mark.parametrize(

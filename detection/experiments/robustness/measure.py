@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from detaug.augment.errors import InputError
-from detaug.detection.data.index import Split
+from detaug.detection.data.index import Split, require_objects
 from detaug.detection.data.samples import Samples
-from detaug.detection.evaluation.scoring import detection_limit, require_objects
+from detaug.detection.evaluation.scoring import detection_limit
 from detaug.detection.experiments.robustness.manifold import Manifold, matrix
 from detaug.detection.experiments.robustness.probe import Probe, Sighting
 from detaug.detection.experiments.robustness.search import Fooling, smallest_fooling

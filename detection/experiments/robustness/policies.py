@@ -14,8 +14,8 @@ from detaug.detection.experiments.robustness.measure import (
     chosen_images,
     search_images,
 )
-from detaug.detection.files import write_atomic
 from detaug.detection.inference import Predictor
+from detaug.detection.outputs import write
 
 _DESCRIPTIONS = {
     "manifool": "The smallest affine changes found to lose an object in training images.",
@@ -53,5 +53,9 @@ def write_policies(
         document = {"format": FORMAT, "description": description, "provenance": provenance}
         document["steps"] = [step | {"matrices": matrices}]
         paths.append(folder / f"{name}.yaml")
-        write_atomic(paths[-1], yaml.safe_dump(document, sort_keys=False, default_flow_style=None))
+        write(
+            paths[-1],
+            yaml.safe_dump(document, sort_keys=False, default_flow_style=None, allow_unicode=True),
+            "robustness",
+        )
     return paths

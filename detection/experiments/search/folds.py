@@ -1,15 +1,19 @@
 """The training split, and the parts of it that a search scores on."""
 
 from functools import lru_cache
+from itertools import islice
 
 import numpy as np
 
 from detaug.augment.errors import InputError
 from detaug.detection.config import Config
+from detaug.detection.data import splits
+from detaug.detection.data.dataset import Dataset
 from detaug.detection.data.index import Split
-from detaug.detection.data.splits import choose_splits, hold_out
-from detaug.detection.data.verify import readable
-from detaug.detection.training.data import TrainingData, open_dataset
+from detaug.detection.data.leaks import leaks, without
+from detaug.detection.data.seen import SeenImages
+from detaug.detection.data.training_data import TrainingData, mirrored_labels, open_splits
+from detaug.detection.training.starting import inherited_images
 
 FOLDS = 4
 MOST_HELD_OUT = 1000
@@ -19,14 +23,10 @@ class Folds:
     """Part 0 gives the rewards. Finalists are scored on the others, which did not choose them."""
 
     def __init__(self, config: Config) -> None:
-        settings = config.data
-        dataset = open_dataset(settings)
-        split, _ = choose_splits(
-            dataset, settings.train_split, settings.val_split, settings.train_size
-        )
-        self.split = readable(split, settings.skip_unreadable)
-        self.parts = _parts(self.split)
-        self.cache_mb = settings.cache_mb
+        settings, self._seen = config.data, inherited_images(config)
+        self._dataset, self.split, _ = open_splits(settings, self._seen)
+        self.parts = _parts(self._dataset, self.split, self._seen)
+        self.cache_mb, self._mirrored = settings.cache_mb, mirrored_labels(self._dataset, settings)
         self.data = lru_cache(maxsize=1)(self._data)  # one set of decoded images at a time
 
     def confirming(self, round_: int) -> int:
@@ -34,22 +34,23 @@ class Folds:
         return 1 + round_ % (len(self.parts) - 1)
 
     def _data(self, part: int) -> TrainingData:
-        rest = np.flatnonzero(~np.isin(self.split.paths, self.parts[part].paths))
-        return TrainingData(self.split.subset(rest), self.parts[part], self.cache_mb)
+        dataset, scored = self._dataset, self.parts[part]
+        rest = without(self.split, leaks(dataset, self.split, scored)[:, 0])
+        return TrainingData(rest, scored, self.cache_mb, self._mirrored, dataset.probes, self._seen)
 
 
-def _parts(split: Split) -> list[Split]:
-    size, rest, parts = min(MOST_HELD_OUT, len(split) / FOLDS), split, []
-    for number in range(1, FOLDS + 1):
-        try:
-            rest, part = hold_out(rest, size / len(rest))
-        except InputError:  # one photo is left
-            break
-        if not part.ignored.all():
-            parts.append(part.subset(np.arange(len(part)), f"{split.name}:part-{number}"))
+def _parts(dataset: Dataset, split: Split, seen: SeenImages | None) -> list[Split]:
+    marked = islice(
+        splits.parts(dataset, split, min(MOST_HELD_OUT, len(split) / FOLDS), seen), FOLDS
+    )
+    parts = [
+        split.subset(np.flatnonzero(m), f"{split.name}:part-{n}") for n, m in enumerate(marked, 1)
+    ]
+    parts = [part for part in parts if not part.ignored.all()]
     if len(parts) < 2:
         raise InputError(
             f"{split.name!r} has too few different images with objects to hold out two parts, "
-            "one to search on and one to confirm on. Add images, or raise data.train_size."
+            "one to search on and one to confirm on. Add images, raise data.train_size, or if "
+            "its sources are not what was found, set data.group."
         )
     return parts

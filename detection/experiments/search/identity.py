@@ -7,11 +7,11 @@ from typing import Any
 from detaug.augment.errors import InputError
 from detaug.augment.registry import origin
 from detaug.augment.search_space import PLUGIN_PREFIX, switches
+from detaug.detection.checkpoints import LAST
 from detaug.detection.config import Config
 from detaug.detection.data.contents import content_hash
 from detaug.detection.data.index import Split
 from detaug.detection.data.splits import fingerprint
-from detaug.detection.training.folder import LAST
 
 FORMAT = 1
 _NOT_PART_OF_IT = ("augment", "train.device")

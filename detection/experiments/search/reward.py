@@ -6,9 +6,9 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from detaug.detection.data.training_data import TrainingData
 from detaug.detection.evaluation.scoring import detection_limit, score
 from detaug.detection.inference import Predictor
-from detaug.detection.training.data import TrainingData
 
 # In the network's pixels. Where objects happen to fall on its grid moves the mAP of a dozen images
 # by points, and a slight shift draws that luck afresh.

@@ -27,7 +27,7 @@ from detaug.detection.experiments.search.random import Random
 from detaug.detection.experiments.search.reward import view_count
 from detaug.detection.experiments.search.runner import Result, Runner
 from detaug.detection.experiments.search.store import Entry, Store
-from detaug.detection.files import write_atomic
+from detaug.detection.outputs import LOCK, delete, require_folder, write
 from detaug.detection.training.ranks import Ranks
 
 log = logging.getLogger(__name__)
@@ -48,8 +48,7 @@ def search(
     """Do whatever the search still lacks, beside any other process that shares its storage."""
     if method not in METHODS:
         raise InputError(f"unknown --method {method!r}. {suggest(method, METHODS)}")
-    if out.exists() and not out.is_dir():
-        raise InputError(f"{out} is a file; --out needs a folder.")
+    require_folder(out)
     if Ranks.from_environment().count > 1:
         raise InputError("run a search without torchrun: one process a device, with one --storage.")
     url = storage_url(storage, out / DATABASE)
@@ -57,6 +56,8 @@ def search(
     plan = _plan(config, folds, budget)
     identity = identify(config, folds.split, method, float(budget))
     _check_folder(out, identity)
+    if (out / DATABASE).exists() and not (out / IDENTITY).exists():
+        raise InputError(f"{out} holds a {DATABASE} that is no search's. Choose another --out.")
     runner = Runner(config, folds, plan, out / "work")
     seconds = runner.seconds_per_step() * plan.unit
     _mention_what_is_left_out(config, method, plan)
@@ -66,18 +67,18 @@ def search(
         require_same(store.identity(identity), identity, f"the study {study!r}", remedy)
         with writing(out):
             _check_folder(out, identity)
-            write_atomic(out / IDENTITY, json.dumps(identity, indent=2))
+            if not (out / IDENTITY).exists():
+                write(out / IDENTITY, json.dumps(identity, indent=2), "search")
         chooser = METHODS[method](config.seed, plan.trials)
         entries = Worker(plan, chooser, runner, store, seconds).work()
-    for start in runner.folder.glob("start-*.pt"):
-        start.unlink(missing_ok=True)
+    delete(runner.folder.glob("start-*.pt"), "search")
     importance = chooser.importance(history_of(entries, plan))
     return Outcome(method, config, folds, plan, entries, importance)
 
 
 def writing(out: Path) -> FileLock:
     """Processes that share a folder take turns to write its files."""
-    return FileLock(out / ".lock")
+    return FileLock(out / LOCK)
 
 
 @dataclass

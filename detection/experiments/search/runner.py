@@ -1,7 +1,6 @@
 """The one trial runner, which every method uses."""
 
 import logging
-import shutil
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,8 +18,8 @@ from detaug.detection.experiments.search.folds import Folds
 from detaug.detection.experiments.search.plan import TIMED_STEPS, Plan
 from detaug.detection.experiments.search.reward import SHIFTS_PX, shifted_map
 from detaug.detection.experiments.search.store import Store
-from detaug.detection.files import write_atomic
 from detaug.detection.inference import Predictor, joined
+from detaug.detection.outputs import delete, write
 from detaug.detection.training.learner import Learner
 from detaug.detection.training.ranks import Ranks
 from detaug.detection.training.run import check_devices, train, training_steps
@@ -56,9 +55,8 @@ class Runner:
         helps the detector to generalise, not by how much it slows the first steps.
         """
         start = self.folder / f"start-{weights[:12]}.pt"
-        if not start.exists():  # under a name of our own first: others here may be fetching too
-            write_atomic(ours := store.worker.with_suffix(".pt"), store.fetch(weights))
-            ours.replace(start)
+        if not start.exists():
+            write(start, store.fetch(weights), "search")
         config = self._config(point, self.plan.trial_steps, self.seed(1), validations=1)
         # The resolved architecture keeps a model that was trained from scratch unfrozen.
         changes = {"start_from": start.resolve(), "model": Checkpoint.load(start).architecture}
@@ -91,7 +89,7 @@ class Runner:
         return self.folder / f"training-{slot + 1}"
 
     def discard(self, slot: int) -> None:
-        shutil.rmtree(self.scratch(slot), ignore_errors=True)
+        delete(self.scratch(slot).glob("*/*"), "train")
 
     def seconds_per_step(self) -> float:
         """Time a few real steps, which also shows a bad model setting before anything is stored."""

@@ -6,9 +6,9 @@ import pytest
 
 from detaug.detection.config import load_config
 from detaug.detection.data.load import read_dataset
+from detaug.detection.data.training_data import TrainingData
 from detaug.detection.evaluation.detections import Detections
 from detaug.detection.experiments.search.reward import SHIFTS_PX, shifted_map, view_count
-from detaug.detection.training.data import TrainingData
 
 
 @pytest.mark.parametrize("shift", SHIFTS_PX)
