@@ -5,30 +5,35 @@ FOLDERS := augment cli configs detection
 DATA ?= build/shapes
 CHECKPOINT ?= build/demo
 
-.PHONY: install demo test lint types gpu-check bench gpu-bench docs
+.PHONY: install demo test lint types imports gpu-check bench gpu-bench docs
 
 install: .venv/installed
 
 .venv/installed: setup.cfg
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -e ".[albumentations,onnx,postgres,dev]"
+	$(BIN)/pip install --quiet -e ".[albumentations,cluster,onnx,postgres,dev]"
 	touch $@
 
 demo: install
 	$(BIN)/detaug train demo
 
-test: lint types
+test: lint types imports
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
 
 lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/ruff check .
 
-# mypy cannot follow setup.cfg's package_dir, so it reads the folders through links.
-types: install
-	mkdir -p build/typing/detaug
-	$(foreach folder,$(FOLDERS),ln -sfn ../../../$(folder) build/typing/detaug/$(folder);)
+# These tools cannot follow setup.cfg's package_dir, so they read the folders through links.
+build/typing/detaug:
+	mkdir -p $@
+	$(foreach folder,$(FOLDERS),ln -sfn ../../../$(folder) $@/$(folder);)
+
+types: install build/typing/detaug
 	$(BIN)/mypy -p detaug
+
+imports: install build/typing/detaug
+	PYTHONPATH=build/typing $(BIN)/lint-imports --no-cache
 
 gpu-check: install
 	$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'No CUDA device found.')"

@@ -8,9 +8,9 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from detaug.augment.geometry import Affine, mirrored, overlap, rotation, scaling, shift
+from detaug.augment.geometry import Affine, Rect, Size, mirrored, overlap, rotation, scaling, shift
 from detaug.augment.resample import view
-from detaug.augment.sample import Image, Rect, Size
+from detaug.augment.sample import Image
 from detaug.augment.steps import Inside, Pixels
 
 Shape = Literal["box", "ellipse", "foreground"]

@@ -8,10 +8,11 @@ from numpy.typing import NDArray
 
 from detaug.augment.errors import InputError
 from detaug.augment.execute import execute
-from detaug.augment.geometry import Affine, BoxRule, clip_boxes, move_boxes
-from detaug.augment.sample import MAX_SIDE, Boxes, Image, Sample, Size, size_of
+from detaug.augment.geometry import Affine, BoxRule, Size
+from detaug.augment.instances import Instances
+from detaug.augment.sample import MAX_SIDE, Image, Sample, size_of
 from detaug.augment.scene import Scene
-from detaug.augment.steps import AddBoxes, PixelStep, Redraw, SetBoxes, Step, Warp
+from detaug.augment.steps import PixelStep, Redraw, SetBoxes, Step, Warp
 from detaug.augment.visibility import Visibility
 
 _SLIVER_PX = 0.01  # thinner than this, a box is only the rounding error of one that left
@@ -53,7 +54,7 @@ class Draft:
                     self._warp(step, op)
             elif isinstance(step, SetBoxes):
                 self._set(step, self.scene.size, op)
-            elif isinstance(step, AddBoxes):
+            elif isinstance(step, Instances):
                 self._extend(step, op)
             elif isinstance(step, Redraw):
                 self._image, boxes = step.function(self.render())
@@ -68,10 +69,8 @@ class Draft:
                 )
 
     def keep(self, rows: NDArray[Any], op: str) -> None:
-        """The one place where boxes are filtered, so that labels cannot fall out of step."""
-        size, boxes, labels = self.scene[:3]
         before, self.ids = self.ids, self.ids[rows]
-        self.scene = Scene(size, boxes[rows], labels[rows], *self.scene[3:])
+        self.scene = Scene(self.scene.size, self.scene.instances[rows], *self.scene[2:])
         if self.visibility:
             gone = set(before.tolist()) - set(self.ids.tolist())
             self.visibility.dropped_by.update(dict.fromkeys(gone, op))
@@ -87,18 +86,18 @@ class Draft:
 
     def finish(self) -> Sample:
         """Execute the steps. The result shares no memory with the input."""
-        return Sample(self.render(), self.scene.boxes.copy(), self.scene.labels.copy())
+        return Sample.of(self.render(), self.scene.instances[np.arange(len(self.ids))])
 
     def _warp(self, step: Warp, op: str) -> None:
         if max(step.size) > MAX_SIDE:
             raise InputError(f"op {op!r} made a {step.size} image; the limit is {MAX_SIDE:,} px.")
-        boxes, (a, b, _, c, d, _) = self.scene.boxes, step.matrix
+        instances, (a, b, _, c, d, _) = self.scene.instances, step.matrix
         if self.scene.mirror_labels and a * d < b * c:
-            self.scene = self.scene._replace(labels=self.scene.mirrored(self.scene.labels))
-        if len(boxes):
-            boxes = move_boxes(boxes, step.matrix, step.box_rule or self._box_rule)
-            boxes = clip_boxes(boxes, step.size) if step.clip_boxes else boxes
-        self._place(boxes, step.size, op)
+            instances = instances.replace(labels=self.scene.mirrored(instances.labels))
+        if len(self.ids):
+            instances = instances.warped(step.matrix, step.box_rule or self._box_rule)
+            instances = instances.clipped(step.size) if step.clip_boxes else instances
+        self._place(instances, step.size, op)
 
     def _set(self, step: SetBoxes, size: Size, op: str) -> None:
         if step.rows is not None:
@@ -108,21 +107,20 @@ class Draft:
             raise InputError(
                 f"op {op!r} returned boxes of shape {boxes.shape} for {len(self.ids)} rows."
             )
-        if step.labels is not None:
-            self.scene = self.scene._replace(labels=step.labels)
-        self._place(clip_boxes(boxes, size), size, op)
+        labels = self.scene.labels if step.labels is None else step.labels
+        self._place(
+            self.scene.instances.replace(boxes=boxes, labels=labels).clipped(size), size, op
+        )
 
-    def _extend(self, step: AddBoxes, op: str) -> None:
-        scene, added = self.scene, len(step.boxes)
-        self.ids = np.concatenate([self.ids, self._box_count + np.arange(added)])
-        self._box_count += added
+    def _extend(self, added: Instances, op: str) -> None:
+        size, instances = self.scene[:2]
+        self.ids = np.concatenate([self.ids, self._box_count + np.arange(len(added))])
+        self._box_count += len(added)
         if self.visibility:
-            self.visibility.add(step.boxes)
-            self.visibility.follow(Warp(Affine(), scene.size), op)
-        self.scene = scene._replace(labels=np.concatenate([scene.labels, step.labels]))
-        boxes = np.concatenate([scene.boxes, step.boxes], dtype=np.float32)
-        self._place(clip_boxes(boxes, scene.size), scene.size, op)
+            self.visibility.add(added.boxes)
+            self.visibility.follow(Warp(Affine(), size), op)
+        self._place(Instances.joined([instances, added]).clipped(size), size, op)
 
-    def _place(self, boxes: Boxes, size: Size, op: str) -> None:
-        self.scene = Scene(size, boxes, *self.scene[2:])
+    def _place(self, instances: Instances, size: Size, op: str) -> None:
+        self.scene = Scene(size, instances, *self.scene[2:])
         self.drop_thinner_than(_SLIVER_PX, op)

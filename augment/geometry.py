@@ -6,8 +6,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from detaug.augment.sample import Boxes, Rect, Size
-
+Boxes = NDArray[np.float32]  # (N, 4) x0, y0, x1, y1 in pixels, measured to pixel edges
+Size = tuple[int, int]  # width, height
+Rect = tuple[int, int, int, int]  # x0, y0, x1, y1 in whole pixels, upper ends excluded
 BoxRule = Literal["corners", "ellipse"]
 Points = NDArray[np.float64]  # (..., 2) x and y
 

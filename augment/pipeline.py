@@ -3,7 +3,6 @@
 import copy
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from importlib import import_module
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -15,22 +14,21 @@ from numpy.typing import ArrayLike
 from detaug.augment.choose import chooser, max_zoom, policy_step
 from detaug.augment.draft import Draft
 from detaug.augment.errors import InputError
-from detaug.augment.geometry import mirrored, placed
+from detaug.augment.geometry import Size, mirrored, placed, scaling
+from detaug.augment.plugins import LoadedPlugins
 from detaug.augment.policies import (
     BASELINE_SCALE,
     Document,
-    all_steps,
     policy_document,
 )
 from detaug.augment.pool import Pool
-from detaug.augment.registry import load_plugins, origin
 from detaug.augment.resample import halve
-from detaug.augment.sample import MAX_SIDE, Image, Sample, Size, checked_sample
+from detaug.augment.sample import MAX_SIDE, Image, Sample, checked_sample
 from detaug.augment.scene import Others, Scene
 from detaug.augment.steps import MEAN_COLOUR, Warp
 
 Seed = int | Sequence[int] | Generator | None
-Pairs = tuple[tuple[int, int], ...]
+LabelPairs = tuple[tuple[int, int], ...]
 
 
 def load(
@@ -52,7 +50,9 @@ def load(
 class Pipeline:
     """Holds no random state, so one object serves any number of workers. Get one from `load`."""
 
-    def __init__(self, document: Document, size: int | None, mirror_labels: Pairs = ()) -> None:
+    def __init__(
+        self, document: Document, size: int | None, mirror_labels: LabelPairs = ()
+    ) -> None:
         self.document = document
         self.name: str = document["name"]
         self.size, self.mirror_labels = size, mirror_labels
@@ -68,8 +68,7 @@ class Pipeline:
         return f"Pipeline({self.name!r}, size={self.size})"
 
     def __reduce__(self) -> tuple[Callable[..., "Pipeline"], tuple[Any, ...]]:
-        origins = dict.fromkeys(origin(step["op"]) for step in all_steps(self.document))
-        return _restore, (self.document, self.size, self.mirror_labels, list(origins))
+        return _restore, (LoadedPlugins(), self.document, self.size, self.mirror_labels)
 
     def __call__(
         self,
@@ -117,9 +116,7 @@ class Pipeline:
         sample = self._reduced(sample)
         draft = Draft(
             sample.image,
-            Scene(
-                sample.size, sample.boxes, sample.labels, self._absolute, others, self.mirror_labels
-            ),
+            Scene(sample.size, sample.instances, self._absolute, others, self.mirror_labels),
             box_rule=settings["box_rule"],
             nearest=settings["interpolation"] == "nearest",
             watch=watch or settings["min_visible"] > 0,
@@ -139,7 +136,7 @@ class Pipeline:
         while self.size and max(sample.size) >= 2 * self.size * self.max_zoom:
             if min(sample.size) < 2:
                 break
-            sample = Sample(halve(sample.image), sample.boxes / np.float32(2), sample.labels)
+            sample = Sample.of(halve(sample.image), sample.instances.warped(scaling(0.5, 0.5)))
         return sample
 
     def _frame(
@@ -161,7 +158,7 @@ def _checking(others: Others) -> Others:
     """The same source, with each of a caller's samples checked as it is drawn."""
 
     def checked(other: Sample) -> Sample:
-        return checked_sample(other.image, other.boxes, other.labels)
+        return checked_sample(other.image, other.boxes, other.labels, other.ignored)
 
     if not isinstance(others, Pool):
         return lambda rng: checked(others(rng))
@@ -170,12 +167,5 @@ def _checking(others: Others) -> Others:
     return pool
 
 
-def _restore(
-    document: Document, size: int | None, mirror_labels: Pairs, origins: Sequence[Path | str]
-) -> Pipeline:
-    for source in origins:
-        if isinstance(source, Path):
-            load_plugins([source])
-        else:
-            import_module(source)
-    return Pipeline(document, size, mirror_labels)
+def _restore(_: LoadedPlugins, *arguments: Any) -> Pipeline:
+    return Pipeline(*arguments)

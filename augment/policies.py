@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 
 import yaml
 from pydantic import BaseModel, BeforeValidator, Field
+from pydantic_core import to_jsonable_python
 
 from detaug.augment.errors import InputError, existing, suggest
 from detaug.augment.geometry import BoxRule
@@ -93,6 +94,28 @@ def policy_yaml(document: Document) -> str:
     return yaml.safe_dump(
         kept, sort_keys=False, default_flow_style=None, width=100, allow_unicode=True
     )
+
+
+def policy_essence(document: Document) -> Document:
+    """What a policy does: without its name and notes, or any value that is at its default."""
+
+    def changed(values: Document, model: type[BaseModel]) -> Document:
+        fields = (item for item in model.model_fields.items() if not item[1].is_required())
+        defaults = {key: to_jsonable_python(field.default, fallback=str) for key, field in fields}
+        return {k: v for k, v in values.items() if k not in defaults or v != defaults[k]}
+
+    def step(values: Document) -> Document:
+        if values["op"] in GROUPS:
+            return values | {"steps": list(map(step, values["steps"]))}
+        return changed(values, find_op(values["op"]).parameters)
+
+    kept = {
+        k: v
+        for k, v in document.items()
+        if k not in ("format", "name", "description", "provenance")
+    }
+    table = [list(map(step, steps)) for steps in document["sub_policies"]]
+    return changed(kept | {"sub_policies": table, "steps": list(map(step, kept["steps"]))}, _Policy)
 
 
 def all_steps(document: Document) -> Iterator[Document]:

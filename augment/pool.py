@@ -7,22 +7,28 @@ from numpy.random import Generator
 from numpy.typing import ArrayLike
 
 from detaug.augment.errors import InputError
-from detaug.augment.sample import IGNORED, Sample
+from detaug.augment.sample import Sample
 
 
 class Pool:
     """Pass it as `others`. Unlike a plain function, it can also draw by class.
 
-    `read(index)` gives a sample, and `labels[index]` are that sample's labels.
+    `read(index)` gives a sample, and `labels[index]` are that sample's labels. The rows that
+    `ignored[index]` marks are never drawn.
     """
 
-    def __init__(self, read: Callable[[int], Sample], labels: Sequence[ArrayLike]) -> None:
+    def __init__(
+        self,
+        read: Callable[[int], Sample],
+        labels: Sequence[ArrayLike],
+        ignored: Sequence[ArrayLike] = (),
+    ) -> None:
         if not len(labels):
             raise InputError("a Pool needs at least one sample.")
         self.read = read
         self._ends = np.cumsum([np.size(own) for own in labels])
         flat = np.concatenate([np.ravel(own) for own in labels])
-        objects = np.flatnonzero(flat != IGNORED)
+        objects = np.flatnonzero(np.concatenate(ignored) == 0) if ignored else np.arange(len(flat))
         self._by_class = objects[np.argsort(flat[objects], kind="stable")]
         self._class_sizes = np.unique(flat[objects], return_counts=True)[1]
         self._class_starts = np.cumsum(self._class_sizes) - self._class_sizes

@@ -1,27 +1,21 @@
 """The operations that a policy can name: ours, installed ones, and those in a user's files."""
 
-import hashlib
-import importlib.util
 import inspect
-import sys
-import traceback
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
-from importlib.metadata import entry_points
-from pathlib import Path
+from functools import cached_property
 from typing import Any, TypeVar, get_type_hints
 
 from pydantic import BaseModel, create_model
 
-from detaug.augment.errors import InputError, existing, suggest
+from detaug.augment.errors import InputError
 from detaug.augment.parameters import STRICT
+from detaug.augment.plugins import Registry
 from detaug.augment.steps import Step
 
 Function = TypeVar("Function", bound=Callable[..., Step | Sequence[Step] | None])
 Arguments = Mapping[str, Any]
 
-ENTRY_POINT_GROUP = "detaug.ops"
 GROUPS = ("one_of", "some_of", "sequence")
 _FAMILIES = (
     "colour",
@@ -35,8 +29,7 @@ _FAMILIES = (
     "external",
 )
 
-_ops: dict[str, "Op"] = {}
-_plugin_files: dict[str, Path] = {}  # by module name
+OPS: Registry["Op"] = Registry("op", "detaug.augment.ops")
 
 
 @dataclass(frozen=True)
@@ -109,14 +102,13 @@ def op(
         name = function.__name__
         new = Op(name, function, probability, magnitude, signed, alias, zoom, check)
         if new.family == "plugin":
-            _load_built_in()
             new.parameters.model_rebuild()  # a bad annotation fails here, beside its line number
-        if name in _ops or name in GROUPS:
-            raise InputError(f"an op named {name!r} exists already. Rename the function.")
+        if name in GROUPS:
+            raise InputError(f"the op {name!r} exists already. Rename it.")
         if len(inspect.signature(function).parameters) < 2 + bool(magnitude):
             wanted = "(scene, rng, strength, ...)" if magnitude else "(scene, rng, ...)"
             raise InputError(f"op {name!r} must take {wanted}.")
-        _ops[name] = new
+        OPS.add(name, new, function.__module__)
         return function
 
     return register
@@ -124,65 +116,16 @@ def op(
 
 def operations() -> dict[str, Op]:
     """Every operation by name, family by family."""
-    _load_built_in()
-    _load_entry_points()
     order = (*_FAMILIES, "plugin")
-    return dict(sorted(_ops.items(), key=lambda item: order.index(item[1].family)))
+    return dict(sorted(OPS.all().items(), key=lambda item: order.index(item[1].family)))
 
 
 def find_op(name: str, where: str = "policy") -> Op:
     """Look up an operation by its name, or by the one the paper's code gives it."""
-    _load_built_in()
-    if name in _ops:
-        return _ops[name]
+    if name in OPS.entries:
+        return OPS[name]
     known = operations()
     known |= {found.alias: found for found in known.values() if found.alias}
     if name not in known:
-        hint = suggest(name, [*known, *GROUPS])
-        raise InputError(f"{where}: unknown op {name!r}. {hint} Your own need --plugin FILE.")
+        raise OPS.unknown(name, [*known, *GROUPS], f"{where}: ")
     return known[name]
-
-
-def load_plugins(paths: Sequence[Path]) -> None:
-    """Run each Python file once, so that its decorated functions become operations."""
-    for given in paths:
-        path = existing(Path(given), "plug-in file").resolve()
-        name = f"detaug_plugin_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
-        if name in _plugin_files:
-            continue
-        spec = importlib.util.spec_from_file_location(name, path)
-        if spec is None or spec.loader is None:
-            raise InputError(f"{given}: a plug-in must be a Python file ending in .py.")
-        sys.modules[name] = importlib.util.module_from_spec(spec)
-        try:
-            spec.loader.exec_module(sys.modules[name])
-        except Exception as error:
-            del sys.modules[name]
-            for half_loaded in [key for key, o in _ops.items() if o.function.__module__ == name]:
-                del _ops[half_loaded]
-            frames = traceback.extract_tb(error.__traceback__)
-            line = "".join([f", line {f.lineno}" for f in frames if f.filename == str(path)][-1:])
-            raise InputError(f"{given}{line}: {type(error).__name__}: {error}") from error
-        _plugin_files[name] = path
-
-
-def origin(name: str) -> Path | str:
-    """The file or module from which another process can get an operation."""
-    module = find_op(name).function.__module__
-    return _plugin_files.get(module, module)
-
-
-@cache
-def _load_built_in() -> None:
-    for family in _FAMILIES:
-        importlib.import_module(f"detaug.augment.ops.{family}")
-
-
-@cache
-def _load_entry_points() -> None:
-    # All of them, whatever a policy asks for: a policy file never chooses what gets imported.
-    for entry in entry_points(group=ENTRY_POINT_GROUP):
-        try:
-            entry.load()
-        except Exception as error:
-            raise InputError(f"the installed plug-in {entry.value!r} failed: {error}") from error

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from detaug.augment.geometry import Affine, overlap, scaling, shift
-from detaug.augment.sample import Colour, Image, Rect, Size, size_of
+from detaug.augment.geometry import Affine, Rect, Size, overlap, scaling, shift
+from detaug.augment.sample import Colour, Image, size_of
 from detaug.augment.steps import GREY, Fill, Paint, Warp
 
 _IDENTITY = Affine()

@@ -1,29 +1,49 @@
 """An image with its boxes, and the conventions that all of detaug shares."""
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from detaug.augment.errors import InputError
+from detaug.augment.geometry import Boxes, Size
+from detaug.augment.instances import Instances
 
 Image = NDArray[Any]  # (H, W, 3) uint8, RGB; OpenCV's stubs do not carry the dtype
-Boxes = NDArray[np.float32]  # (N, 4) x0, y0, x1, y1 in pixels, measured to pixel edges
 Integers = NDArray[np.int64]
-Size = tuple[int, int]  # width, height
-Rect = tuple[int, int, int, int]  # x0, y0, x1, y1 in whole pixels, upper ends excluded
 Colour = tuple[int, int, int]
 
-IGNORED = -1  # the label of a region that is neither object nor background
 MAX_SIDE = 32_000  # OpenCV's warps address pixels with 16 bits
 
 
-@dataclass(frozen=True, slots=True)
 class Sample:
-    image: Image  # (H, W, 3) uint8, RGB
-    boxes: Boxes  # (N, 4) float32, xyxy pixel edges; N may be 0
-    labels: Integers  # (N,) int64; any values, which follow their boxes; see IGNORED
+    """An (H, W, 3) uint8 RGB image, with float32 boxes and int64 labels that follow them."""
+
+    __slots__ = ("image", "instances")
+
+    def __init__(
+        self, image: Image, boxes: Boxes, labels: Integers, ignored: NDArray[np.bool_] | None = None
+    ) -> None:
+        ignored = np.zeros(len(labels), bool) if ignored is None else ignored
+        self.image, self.instances = image, Instances(boxes, labels, ignored)
+
+    @classmethod
+    def of(cls, image: Image, instances: Instances) -> Self:
+        sample = cls.__new__(cls)
+        sample.image, sample.instances = image, instances
+        return sample
+
+    @property
+    def boxes(self) -> Boxes:
+        return self.instances.boxes
+
+    @property
+    def labels(self) -> Integers:
+        return self.instances.labels
+
+    @property
+    def ignored(self) -> NDArray[np.bool_]:
+        return self.instances.ignored
 
     @property
     def size(self) -> Size:
@@ -34,7 +54,9 @@ def size_of(image: Image) -> Size:
     return image.shape[1], image.shape[0]
 
 
-def checked_sample(image: Image, boxes: ArrayLike, labels: ArrayLike) -> Sample:
+def checked_sample(
+    image: Image, boxes: ArrayLike, labels: ArrayLike, ignored: NDArray[np.bool_] | None = None
+) -> Sample:
     """Build a sample from a caller's arrays, or say which convention they break."""
     _check_image(image)
     corners = _checked_boxes(_array(boxes, "boxes"), size_of(image))
@@ -43,7 +65,7 @@ def checked_sample(image: Image, boxes: ArrayLike, labels: ArrayLike) -> Sample:
         raise InputError(f"labels have shape {classes.shape}; expected ({len(corners)},).")
     if classes.size and classes.dtype.kind not in "iu":
         raise InputError(f"labels are {classes.dtype}; pass integers.")
-    return Sample(np.ascontiguousarray(image), corners, classes.astype(np.int64))
+    return Sample(np.ascontiguousarray(image), corners, classes.astype(np.int64), ignored)
 
 
 def _array(values: ArrayLike, name: str) -> NDArray[Any]:

@@ -6,8 +6,10 @@ from typing import NamedTuple
 from numpy.random import Generator
 
 from detaug.augment.errors import InputError
+from detaug.augment.geometry import Boxes, Size
+from detaug.augment.instances import Instances
 from detaug.augment.pool import Pool
-from detaug.augment.sample import Boxes, Integers, Sample, Size
+from detaug.augment.sample import Integers, Sample
 
 Others = Callable[[Generator], Sample]
 
@@ -16,11 +18,18 @@ REFERENCE_SIDE = 640  # the published pixel amounts were tuned on images of this
 
 class Scene(NamedTuple):
     size: Size
-    boxes: Boxes  # (N, 4) xyxy pixels; read only
-    labels: Integers  # (N,)
+    instances: Instances  # read only
     absolute: bool = False  # whether pixel amounts ignore the image's size
     others: Others | None = None  # draws another training sample
     mirror_labels: tuple[tuple[int, int], ...] = ()  # pairs that a flip turns into each other
+
+    @property
+    def boxes(self) -> Boxes:
+        return self.instances.boxes
+
+    @property
+    def labels(self) -> Integers:
+        return self.instances.labels
 
     @property
     def centre(self) -> tuple[float, float]:

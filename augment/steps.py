@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from detaug.augment.geometry import Affine, BoxRule, Points
-from detaug.augment.sample import Boxes, Colour, Image, Integers, Rect, Size
+from detaug.augment.geometry import Affine, Boxes, BoxRule, Points, Rect, Size
+from detaug.augment.instances import Instances
+from detaug.augment.sample import Colour, Image, Integers
 
 Levels = NDArray[np.uint8]  # (256,) for all channels, or (256, 3)
 Paint = Colour | Callable[[Image], Colour]  # a function computes the colour from the image
@@ -67,12 +68,9 @@ class SetBoxes:
     labels: Integers | None = None  # None: as they were
 
 
-@dataclass(slots=True)
-class AddBoxes:
+def AddBoxes(boxes: Boxes, labels: Integers) -> Instances:
     """Add objects that another step has painted in; they are clipped to the image."""
-
-    boxes: Boxes
-    labels: Integers
+    return Instances(np.asarray(boxes, np.float32), np.asarray(labels), np.zeros(len(boxes), bool))
 
 
 @dataclass(slots=True)
@@ -83,4 +81,4 @@ class Redraw:
 
 
 PixelStep = Warp | Table | Fill | Pixels | Inside
-Step = PixelStep | SetBoxes | AddBoxes | Redraw
+Step = PixelStep | SetBoxes | Instances | Redraw

@@ -8,7 +8,7 @@ from typing import Any
 from detaug.augment.errors import InputError, existing, suggest
 from detaug.augment.policies import Document, all_steps, checked_step, policy_document
 from detaug.augment.registry import find_op
-from detaug.augment.text_format import Entry, read_text_format
+from detaug.augment.text_format import TextField, read_text_format
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +65,7 @@ def import_pipeline_config(path: Path) -> Document:
     )
 
 
-def _options(path: Path) -> list[Entry]:
+def _options(path: Path) -> list[TextField]:
     top = read_text_format(path)
     sections = [e.value for e in top if e.name == "train_config" and isinstance(e.value, list)]
     entries = [entry for section in (top, *sections) for entry in section]

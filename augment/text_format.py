@@ -12,7 +12,7 @@ _NUMBER = re.compile(r"[-+]?(\d++\.?\d*+|\.\d++)(e[-+]?\d++)?f?", re.IGNORECASE)
 _CLOSER = {"{": "}", "<": ">"}
 
 
-class Entry(NamedTuple):
+class TextField(NamedTuple):
     """One field. A repeated field is several entries, and a message is a list of them."""
 
     name: str
@@ -20,7 +20,7 @@ class Entry(NamedTuple):
     line: int
 
 
-def read_text_format(path: Path) -> list[Entry]:
+def read_text_format(path: Path) -> list[TextField]:
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path}: larger than the limit of {MAX_BYTES:,} bytes.")
     try:
@@ -36,7 +36,7 @@ class _Parser:
         self._token = ""
         self._advance()
 
-    def message(self, closer: str, depth: int) -> list[Entry]:
+    def message(self, closer: str, depth: int) -> list[TextField]:
         if depth > MAX_DEPTH:
             self._fail(f"at most {MAX_DEPTH} levels of nesting")
         entries = []
@@ -48,10 +48,10 @@ class _Parser:
                 self._fail(f"':' or '{{' after {name}")
             if self._accept("["):
                 while not self._accept("]"):
-                    entries.append(Entry(name, self._value(depth), line))
+                    entries.append(TextField(name, self._value(depth), line))
                     self._accept(",")
             else:
-                entries.append(Entry(name, self._value(depth), line))
+                entries.append(TextField(name, self._value(depth), line))
             self._accept(",", ";")
         return entries
 

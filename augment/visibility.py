@@ -1,13 +1,16 @@
 """Follow a grid of points in each box, to learn how much of it is left and what took the rest."""
 
+import math
 from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import product
 from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from detaug.augment.geometry import Points
-from detaug.augment.sample import Boxes, Integers, Rect
+from detaug.augment.geometry import Boxes, Points, Rect
+from detaug.augment.sample import Integers
 from detaug.augment.steps import Fill, Inside, Pixels, PixelStep, Warp
 
 _SIDE = 10
@@ -28,6 +31,8 @@ class Visibility:
         self._seen = np.ones(self._points.shape[:2], bool)
         self.losses: defaultdict[int, list[Loss]] = defaultdict(list)
         self.dropped_by: dict[int, str] = {}
+        self._cells: defaultdict[tuple[int, int], set[int]] = defaultdict(set)  # boxes by place
+        self._cell_px = 1.0
 
     @property
     def shares(self) -> NDArray[np.float64]:
@@ -38,20 +43,45 @@ class Visibility:
     def add(self, boxes: Boxes) -> None:
         self._points = np.concatenate([self._points, _spread(boxes)])
         self._seen = np.concatenate([self._seen, np.ones((len(boxes), len(_GRID)), bool)])
+        self._cells.clear()
 
     def place(self, ids: Integers, boxes: Boxes) -> None:
         """Find the boxes again after a step whose geometry is unknown."""
         self._points[ids] = _spread(boxes)
+        self._cells.clear()
 
     def follow(self, step: PixelStep, op: str) -> None:
-        self._points, lost = _follow(step, self._points)
-        lost &= self._seen
-        self._seen &= ~lost
-        for box, share in enumerate((lost.sum(axis=1) / len(_GRID)).tolist()):
+        # Only the boxes near a local step are looked at, or a step for each box would be quadratic.
+        local = step.rect if isinstance(step, Fill | Inside) else None
+        rows = self._near(local) if local else np.arange(len(self._seen))
+        self._points[rows], lost = _follow(step, self._points[rows])
+        lost &= self._seen[rows]
+        self._seen[rows] &= ~lost
+        if isinstance(step, Warp):
+            self._cells.clear()
+        elif local and isinstance(step, Inside):  # which may move points anywhere within it
+            moved = rows[_within(self._points[rows], local).any(axis=1)].tolist()
+            for cell in self._cells_of(local) if moved else ():
+                self._cells[cell].update(moved)
+        kind: Literal["cut", "hidden"] = "cut" if isinstance(step, Warp) else "hidden"
+        for box, share in zip(rows.tolist(), (lost.sum(axis=1) / len(_GRID)).tolist(), strict=True):
             if share:
-                self.losses[box].append(
-                    Loss(op, "cut" if isinstance(step, Warp) else "hidden", share)
-                )
+                self.losses[box].append(Loss(op, kind, share))
+
+    def _near(self, rect: Rect) -> Integers:
+        if not self._cells and len(self._points):
+            hulls = np.hstack([self._points.min(axis=1), self._points.max(axis=1)])
+            self._cell_px = max(1.0, np.abs(hulls).max() / math.sqrt(len(hulls)))
+            for box, hull in enumerate(hulls.tolist()):
+                for cell in self._cells_of(hull):
+                    self._cells[cell].add(box)
+        cells = self._cells_of(rect) if self._cells else ()
+        return np.array(sorted(set().union(*(self._cells[cell] for cell in cells))), np.int64)
+
+    def _cells_of(self, rect: Sequence[float]) -> Iterable[tuple[int, int]]:
+        last = math.isqrt(len(self._points))
+        x0, y0, x1, y1 = (min(max(int(edge // self._cell_px), 0), last) for edge in rect)
+        return product(range(x0, x1 + 1), range(y0, y1 + 1))
 
 
 def _spread(boxes: Boxes) -> Points:

@@ -24,7 +24,7 @@ from detaug.augment import load, operations, policy_document
 from detaug.augment.choose import strength_range
 from detaug.augment.ops.external import import_albumentations
 from detaug.augment.registry import find_op
-from detaug.detection.reports.tables import Table
+from detaug.detection.reports.tables import ReportTable
 
 A = import_albumentations()
 GREY = (128, 128, 128)
@@ -183,7 +183,7 @@ def main():
             "not antialias when it shrinks."
         )
         header = ["Policy", "Photo px", "Output px", "Boxes", *figures]
-        print(Table("Training pipeline", header, rows, note).markdown())
+        print(ReportTable("Training pipeline", header, rows, note).markdown())
     if options.only != "pipelines":
         cells = defaultdict(list)
         for side, count, calls in (320, 100, 8), (640, 10, 8), (2000, 1, 2):
@@ -195,7 +195,11 @@ def main():
                 cells[name, type(transform).__name__].append(f"{ratio} ({spread})")
         header = ["Operation", "Counterpart", "320 px, 100 boxes", "640 px, 10", "2000 px, 1"]
         rows = [[*names, *ratios] for names, ratios in cells.items()]
-        print(Table("Single operations: ratio and range", header, rows, text_columns=2).markdown())
+        print(
+            ReportTable(
+                "Single operations: ratio and range", header, rows, text_columns=2
+            ).markdown()
+        )
 
 
 if __name__ == "__main__":

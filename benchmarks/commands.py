@@ -13,7 +13,7 @@ import numpy as np
 
 from benchmarks.training import QUICK_STAGES
 from detaug.detection.data.synthetic import make_shapes
-from detaug.detection.reports.tables import Table
+from detaug.detection.reports.tables import ReportTable
 
 
 def photo_copy(source: Path, target: Path, width: int, height: int) -> Path:
@@ -71,7 +71,7 @@ def main() -> None:
         ).T
     rows = [[name, spread(values)] for name, values in zip(commands, times, strict=True)]
     note = f"Large photos take {spread(times[-2] / times[-1])} times as long to train on."
-    print(Table("Whole commands", ["command", "seconds"], rows, note).markdown())
+    print(ReportTable("Whole commands", ["command", "seconds"], rows, note).markdown())
 
 
 if __name__ == "__main__":

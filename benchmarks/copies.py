@@ -12,11 +12,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageEnhance
 
+from detaug.detection.data.checks.fingerprints import Fingerprints, copies
+from detaug.detection.data.checks.leaks import leaks
 from detaug.detection.data.dataset import join
-from detaug.detection.data.fingerprints import Fingerprints, copies
-from detaug.detection.data.leaks import leaks
 from detaug.detection.data.load import read_dataset
-from detaug.detection.reports.tables import Table
+from detaug.detection.reports.tables import ReportTable
 
 COPIES = 30  # of each kind, in each data set
 
@@ -82,10 +82,10 @@ def main():
     if shares:
         shares["all"] = np.mean(list(shares.values()), 0)
         rows = [[name, *(f"{share:.1%}" for share in both)] for name, both in shares.items()]
-        Table("Copies found", ["change", "with their boxes", "unlabelled"], rows).show()
+        ReportTable("Copies found", ["change", "with their boxes", "unlabelled"], rows).show()
     results = {count: seconds_and_recall(count) for count in (10_000, 100_000)}
     rows = [[f"{n:,}", f"{seconds:.2f}", f"{share:.1%}"] for n, (seconds, share) in results.items()]
-    Table("Matching fingerprints", ["images", "seconds", "copies found"], rows).show()
+    ReportTable("Matching fingerprints", ["images", "seconds", "copies found"], rows).show()
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from detaug.detection.data.splits import choose_splits
 from detaug.detection.evaluation.statistics import WORSE
 from detaug.detection.outputs import write
 from detaug.detection.reports.scores import points
-from detaug.detection.reports.tables import Table
+from detaug.detection.reports.tables import ReportTable
 
 # Each set's split that no search sees. The search was designed with bccd's `val`.
 UNSEEN = {"bccd": "test", "cards": "test", "aquarium": "valid", "voc07_small": "val"}
@@ -106,7 +106,7 @@ def main():
             ]
             for name, arm in keys
         ]
-        return Table(title, header, rows, note, text_columns=2).markdown()
+        return ReportTable(title, header, rows, note, text_columns=2).markdown()
 
     def mean_gain(arm):
         return fmean((results[name, arm] or {"gain": 0})["gain"] for name in given.sets)

@@ -23,7 +23,7 @@ from pathlib import Path
 
 import numpy as np
 
-from detaug.detection.reports.tables import Table
+from detaug.detection.reports.tables import ReportTable
 
 IMAGES, BOXES, CLASSES = 118_000, 860_000, 80
 POLYGON_POINTS = 24  # gives about the real file's 450 MB
@@ -126,7 +126,7 @@ def main() -> None:
     header = ["Boxes", "File, MB", "Seconds", "µs a box", "Times as fast as pycocotools"]
     header += ["Index, MB", "Peak, MB", "pycocotools' peak, MB"]
     note = f"Median and range of {options.rounds} rounds. detaug's peak includes the mapped file."
-    print(Table("Reading COCO annotations", header, rows, note, text_columns=0).markdown())
+    print(ReportTable("Reading COCO annotations", header, rows, note, text_columns=0).markdown())
 
 
 if __name__ == "__main__":

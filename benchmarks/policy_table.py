@@ -13,7 +13,7 @@ import hashlib
 import json
 import shutil
 import time
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -24,12 +24,12 @@ import torch
 import yaml
 from filelock import FileLock, Timeout
 
-from detaug.detection.checkpoints import Checkpoint
 from detaug.detection.config import load_config
+from detaug.detection.data.checks.verify import readable
 from detaug.detection.data.load import read_dataset
 from detaug.detection.data.training_data import TrainingData
-from detaug.detection.data.verify import readable
-from detaug.detection.inference import Predictor
+from detaug.detection.inference.checkpoints import Checkpoint
+from detaug.detection.inference.predictor import Predictor
 from detaug.detection.training.run import train
 
 TABLE = Path(__file__).parent / "table"
@@ -81,7 +81,9 @@ def splits(root, name):
     trained = [i for i in order if usable.paths[i] in own][:TRAINED]
     scored = [i for i in order if i not in trained][:MOST_SCORED]
     unsure = np.array([label == "DontCare" for label in usable.classes])[usable.labels]
-    usable = replace(usable, crowd=usable.crowd | unsure)
+    usable = usable.with_columns(
+        crowd=usable.objects.crowd | unsure, ignored=usable.ignored | unsure
+    )
     return [readable(usable.subset(np.sort(rows)), skip=False) for rows in (trained, scored)]
 
 

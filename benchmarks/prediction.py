@@ -22,13 +22,13 @@ from torchvision.transforms.functional import pil_to_tensor, to_pil_image
 from torchvision.utils import draw_bounding_boxes
 
 from benchmarks.peers import torchvision_twin
-from detaug.detection.checkpoints import Checkpoint
 from detaug.detection.data.index import Split
 from detaug.detection.evaluation.matching import xywh
 from detaug.detection.evaluation.scoring import score
-from detaug.detection.inference import Predictor
-from detaug.detection.prediction.job import list_images, predict_into
-from detaug.detection.reports.tables import Table
+from detaug.detection.inference.checkpoints import Checkpoint
+from detaug.detection.inference.folder import list_images, predict_into
+from detaug.detection.inference.predictor import Predictor
+from detaug.detection.reports.tables import ReportTable
 
 
 class Peer:
@@ -82,7 +82,13 @@ def as_results(image: int, boxes, scores, labels) -> list[dict]:
 
 
 def write_coco(split: Split, path: Path) -> Path:
-    columns = split.owners, split.labels, xywh(split.boxes), split.areas, split.ignored.astype(int)
+    columns = (
+        split.owners,
+        split.labels,
+        xywh(split.boxes),
+        split.objects.areas,
+        split.ignored.astype(int),
+    )
     keys = "image_id", "category_id", "bbox", "area", "iscrowd"
     rows = zip(*(column.tolist() for column in columns), strict=True)
     document = {
@@ -153,7 +159,7 @@ def main() -> None:
         f"{compute.device.type} {compute.precision}"
     )
     header = ["job", "torchvision", "detaug", "torchvision images/s", "detaug images/s"]
-    print(Table(title, [*header, "times as fast"], rows, text_columns=3).markdown())
+    print(ReportTable(title, [*header, "times as fast"], rows, text_columns=3).markdown())
 
 
 if __name__ == "__main__":

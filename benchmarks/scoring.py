@@ -11,11 +11,11 @@ import numpy as np
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from detaug.detection.data.index import Split
+from detaug.detection.data.index import Annotations, Split
 from detaug.detection.evaluation.detections import Detections
 from detaug.detection.evaluation.matching import box_areas, xywh
 from detaug.detection.evaluation.scoring import score
-from detaug.detection.reports.tables import Table
+from detaug.detection.reports.tables import ReportTable
 
 CLASSES = 80
 DETECTIONS = 100
@@ -32,6 +32,8 @@ def make_scene(images: int) -> tuple[Split, Detections]:
     counts = rng.geometric(1 / 7.3, images).clip(max=63)
     offsets = np.concatenate([[0], counts.cumsum()])
     boxes = random_boxes(offsets[-1])
+    labels = rng.integers(CLASSES, size=len(boxes), dtype=np.int32)
+    crowd = rng.random(len(boxes)) < 0.01
     split = Split(
         name="val",
         classes=tuple(f"class {n}" for n in range(CLASSES)),
@@ -40,11 +42,7 @@ def make_scene(images: int) -> tuple[Split, Detections]:
         image_ids=np.arange(images),
         sizes=np.full((images, 2), 640, dtype=np.int32),
         offsets=offsets,
-        boxes=boxes,
-        labels=rng.integers(CLASSES, size=len(boxes), dtype=np.int32),
-        areas=box_areas(boxes),
-        crowd=rng.random(len(boxes)) < 0.01,
-        difficult=np.zeros(len(boxes), dtype=bool),
+        objects=Annotations(boxes, labels, crowd, box_areas(boxes), crowd, np.zeros_like(crowd)),
     )
     owners = np.repeat(np.arange(images), DETECTIONS)
     source = offsets[owners] + rng.integers(counts[owners])
@@ -61,7 +59,13 @@ def make_scene(images: int) -> tuple[Split, Detections]:
 def pycocotools_scorer(split: Split, found: Detections) -> Callable[[], float]:
     """Index the ground truth and the results beforehand, so that only scoring is timed."""
     truth = COCO()
-    columns = split.owners, split.labels, xywh(split.boxes), split.areas, split.crowd
+    columns = (
+        split.owners,
+        split.labels,
+        xywh(split.boxes),
+        split.objects.areas,
+        split.objects.crowd,
+    )
     keys = "image_id", "category_id", "bbox", "area", "iscrowd"
     rows = zip(*(column.tolist() for column in columns), strict=True)
     truth.dataset = {
@@ -108,7 +112,7 @@ def main() -> None:
         spread = f"{np.median(ratios):.0f} ({ratios.min():.0f} to {ratios.max():.0f})"
         rows.append([name, f"{maps[name]:.6f}", f"{np.median(times):.3f}", spread])
     title = f"Scoring {options.images:,} images with {options.images * DETECTIONS:,} detections"
-    print(Table(title, ["scorer", "mAP", "seconds", "times as fast"], rows).markdown())
+    print(ReportTable(title, ["scorer", "mAP", "seconds", "times as fast"], rows).markdown())
 
 
 if __name__ == "__main__":

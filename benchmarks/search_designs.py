@@ -14,7 +14,7 @@ import numpy as np
 from detaug.augment.search_space import SYMMETRIES, switches
 from detaug.detection.experiments.search.auto import Auto
 from detaug.detection.experiments.search.method import Trial, best_tried
-from detaug.detection.reports.tables import Table
+from detaug.detection.reports.tables import ReportTable
 
 AUTO, NAMES = Auto(0, 19), switches()
 FAMILIES = [name for name in NAMES if name not in ("ellipse_boxes", "off_late")]
@@ -100,7 +100,9 @@ def main():
             rows[-1].append(f"{np.mean(gains):+.2f} ± {np.std(gains) / np.sqrt(worlds):.2f}")
     header = ["design", *(f"trial noise {noise}" for noise in noises)]
     print(
-        Table(f"Mean true gain in {worlds} worlds, ± its standard error", header, rows).markdown()
+        ReportTable(
+            f"Mean true gain in {worlds} worlds, ± its standard error", header, rows
+        ).markdown()
     )
 
 

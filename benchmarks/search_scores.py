@@ -14,16 +14,16 @@ from scipy.stats import rankdata, spearmanr
 
 from detaug.augment import load
 from detaug.augment.search_space import policy_at
-from detaug.detection.checkpoints import Checkpoint
 from detaug.detection.config import load_config
-from detaug.detection.data.batches import canvas_for, same_canvas
 from detaug.detection.data.loader import pack
+from detaug.detection.data.sampler import canvas_for, same_canvas
 from detaug.detection.data.splits import parts
 from detaug.detection.data.training_data import TrainingData, open_dataset
 from detaug.detection.experiments.compare import run_name
 from detaug.detection.experiments.search.reward import SHIFTS_PX, shifted_map
-from detaug.detection.inference import Predictor
-from detaug.detection.reports.tables import Table
+from detaug.detection.inference.checkpoints import Checkpoint
+from detaug.detection.inference.predictor import Predictor
+from detaug.detection.reports.tables import ReportTable
 from detaug.detection.training.run import train
 
 FAMILIES = [
@@ -96,7 +96,7 @@ def main():
             rows.append([name, signal, agreement, f"{rankdata(-values)[0]:g}"])
     header = ["quarter-length trial", "held-out", "rank correlation", "baseline's rank"]
     note = f"In the full trainings, baseline's rank is {rankdata(np.negative(truth))[0]:g}."
-    print(Table("Cheap scores against full trainings", header, rows, note, 2).markdown())
+    print(ReportTable("Cheap scores against full trainings", header, rows, note, 2).markdown())
 
 
 if __name__ == "__main__":

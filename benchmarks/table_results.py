@@ -44,8 +44,9 @@ def matched(split, found):
         return coco
 
     with contextlib.redirect_stdout(io.StringIO()):
-        area = np.where(split.difficult, 1e11, split.areas)  # which no size range holds
-        truth = index(split.owners, split.labels, split.boxes, iscrowd=split.crowd, area=area)
+        objects = split.objects
+        area = np.where(objects.difficult, 1e11, objects.areas)  # which no size range holds
+        truth = index(split.owners, split.labels, split.boxes, iscrowd=objects.crowd, area=area)
         results = index(found["images"], found["labels"], found["boxes"], score=found["scores"])
         scorer = COCOeval(truth, results, "bbox")
         scorer.params.areaRng, scorer.params.maxDets = scorer.params.areaRng[:1], [10**6]

@@ -22,11 +22,11 @@ from detaug.detection.data.index import Split
 from detaug.detection.data.synthetic import make_shapes
 from detaug.detection.data.training_data import TrainingData
 from detaug.detection.devices import Compute, choose_compute
-from detaug.detection.reports.tables import Table
-from detaug.detection.training.learner import Learner
+from detaug.detection.reports.tables import ReportTable
 from detaug.detection.training.ranks import Ranks
-from detaug.detection.training.run import default_workers, training_steps
+from detaug.detection.training.run import batch_loader, worker_count
 from detaug.detection.training.starting import starting_model
+from detaug.detection.training.state import TrainState
 
 GPU = torch.cuda.is_available()
 STANDARD = [
@@ -69,10 +69,10 @@ class Photos(torch.utils.data.Dataset):
 
 def detaug_steps(config: Config, data: TrainingData, compute: Compute) -> Iterator[float]:
     """Yield, after each step, the seconds that it waited for its data."""
-    steps = training_steps(config, data, compute, Ranks())
-    learner = Learner(starting_model(config, data)[1], config.train, steps.total, compute, Ranks())
+    steps = batch_loader(config, data, compute, Ranks())
+    learner = TrainState(starting_model(config, data)[1], config, steps.total, compute, Ranks())
     asked = time.perf_counter()
-    for parts in steps.batches(0, default_workers(compute, Ranks()), compute.device):
+    for parts in steps.batches(0, worker_count(config, compute, Ranks()), compute.device):
         waited = time.perf_counter() - asked
         learner.learn(parts)
         yield waited
@@ -84,12 +84,12 @@ def torchvision_steps(
 ) -> Iterator[float]:
     architecture, ours = starting_model(config, data)
     model = torchvision_twin(ours, architecture, config.data.image_size).to(compute.device)
-    steps, size = training_steps(config, data, compute, Ranks()), config.train.batch_size
+    steps, size = batch_loader(config, data, compute, Ranks()), config.train.batch_size
     rng = np.random.default_rng(0)
     batches = [rng.choice(len(data.train), size).tolist() for _ in range(steps.total)]
     if tuned:
         model = model.to(memory_format=torch.channels_last)
-        batches = [steps.order[step].images.tolist() for step in range(steps.total)]
+        batches = [steps.sampler[step].images.tolist() for step in range(steps.total)]
     else:
         compute = Compute(compute.device, "fp32")
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
@@ -102,7 +102,7 @@ def torchvision_steps(
         Photos(data.train, first_label=int(architecture.arch == "faster_rcnn")),
         batch_sampler=batches,
         collate_fn=list,
-        num_workers=default_workers(compute, Ranks()),
+        num_workers=worker_count(config, compute, Ranks()),
         pin_memory=GPU,
     )
     for batch in loader:
@@ -159,7 +159,11 @@ def main() -> None:
         ]
     where = torch.cuda.get_device_name() if GPU else f"{torch.get_num_threads()} CPU threads"
     header = ["network", "detaug", "stock", "tuned", "times stock", "times tuned", "data wait"]
-    print(Table(f"Images a second: {where}, {choose_compute().precision}", header, rows).markdown())
+    print(
+        ReportTable(
+            f"Images a second: {where}, {choose_compute().precision}", header, rows
+        ).markdown()
+    )
 
 
 if __name__ == "__main__":

@@ -28,12 +28,12 @@ def check(
     as_json: options.Json = False,
 ) -> None:
     """Report a data set's splits, classes, repairs and faults."""
-    from detaug.detection.data.bands import Decoding
-    from detaug.detection.data.class_names import require_classes
+    from detaug.detection.data.checks.class_names import require_classes
+    from detaug.detection.data.checks.survey import survey
+    from detaug.detection.data.images.bands import Decoding
     from detaug.detection.data.load import read_dataset
-    from detaug.detection.data.survey import survey
     from detaug.detection.reports import check as report
-    from detaug.detection.reports.terminal import print_json
+    from detaug.detection.terminal import print_json
 
     dataset = read_dataset(
         data,

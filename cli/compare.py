@@ -1,6 +1,5 @@
 """`detaug compare`"""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,7 +9,7 @@ from detaug.cli import options
 from detaug.cli.stopping import resumable
 
 if TYPE_CHECKING:
-    from detaug.detection.experiments.arms import Arm
+    from detaug.detection.experiments.comparison import Comparison
 
 Seeds = Annotated[int, typer.Option(min=1, max=100, help="Runs of each row; 1 gives no verdict.")]
 Out = Annotated[
@@ -41,45 +40,43 @@ def compare(
     ] = None,
     start_from: StartFrom = None,
     out: Out = None,
+    jobs: options.Jobs = None,
+    devices: options.Devices = 1,
+    cluster: options.Cluster = None,
+    trainer: options.Trainer = "detaug",
     plugins: options.Plugins = None,
     as_json: options.Json = False,
 ) -> None:
     """Train several augmentations on the same seeds, and say which helps."""
-    from detaug.augment import load_plugins
-    from detaug.detection.experiments.arms import plan_arms
+    from detaug.detection import api
 
-    load_plugins(plugins or [])
-    arms = plan_arms(
-        recipe,
-        overrides or [],
-        {"data.path": data, "data.images": images, "start_from": start_from},
-        augments=augment or [],
-        vary=vary or [],
-        train_sizes=train_sizes,
-    )
-    run_and_report("compare", arms, seeds, out, as_json=as_json, per_class=False)
-
-
-def run_and_report(
-    command: str,
-    arms: Sequence["Arm"],
-    seeds: int,
-    out: Path | None,
-    *,
-    as_json: bool,
-    per_class: bool,
-) -> None:
-    from detaug.detection.experiments import compare as experiment
-    from detaug.detection.reports import comparison as report
-    from detaug.detection.reports.comparison_page import write_comparison
-    from detaug.detection.reports.terminal import print_json, printable, stdout
-
-    folder = out or experiment.default_folder(command, arms[0].config)
+    options.load(plugins)
     with resumable():
-        comparison = experiment.compare(arms, seeds, folder)
-    page = write_comparison(folder, comparison)
+        comparison = api.compare(
+            recipe,
+            overrides or [],
+            augments=augment or [],
+            vary=vary or [],
+            train_sizes=train_sizes,
+            seeds=seeds,
+            out=out,
+            settings={"data.path": data, "data.images": images, "start_from": start_from},
+            jobs=jobs,
+            devices=devices,
+            cluster=cluster,
+            trainer=trainer,
+        )
+    show(comparison, as_json=as_json, per_class=False)
+
+
+def show(comparison: "Comparison", *, as_json: bool, per_class: bool) -> None:
+    from detaug.detection.reports import comparison as report
+    from detaug.detection.terminal import print_json, printable, stdout
+
     if as_json:
-        print_json(comparison.to_json() | {"out": str(folder), "report": str(page)})
+        assert comparison.report
+        places = {"out": str(comparison.report.parents[1]), "report": str(comparison.report)}
+        print_json(comparison.to_json() | places)
         return
     classes = report.breakdown_tables(comparison, "per_class") if per_class else []
     for table in [*classes, report.summary_table(comparison)]:

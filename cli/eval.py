@@ -39,22 +39,26 @@ def evaluate(
         Path | None,
         typer.Option(help="A folder for report.html, Markdown, CSV and COCO results JSON."),
     ] = None,
+    plugins: options.Plugins = None,
     as_json: options.Json = False,
 ) -> None:
     """Score checkpoints or a results file, and explain the score."""
-    from detaug.detection.evaluation.evaluate import Request, evaluate
+    from detaug.detection import api
     from detaug.detection.reports import evaluation as report
-    from detaug.detection.reports.terminal import print_json
+    from detaug.detection.terminal import print_json
 
-    checkpoints, detections = checkpoints or [], detections or []
-    if out:
-        report.check_outputs(out, checkpoints, detections)
-    request = Request(
-        data, images, split, metric.value if metric else None, official, ignore_classes or ()
+    options.load(plugins)
+    evaluations = api.evaluate(
+        *checkpoints or [],
+        detections=detections or [],
+        data=data,
+        images=images,
+        split=split,
+        metric=metric.value if metric else None,
+        official=official,
+        ignore_classes=ignore_classes or (),
+        out=out,
     )
-    evaluations = evaluate(checkpoints, detections, request)
-    if out:
-        report.write_evaluation(out, evaluations, len(checkpoints))
     if as_json:
         print_json({"results": [evaluation.to_json() for evaluation in evaluations]})
     else:

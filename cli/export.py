@@ -20,12 +20,14 @@ def export(
     max_detections: Annotated[
         int | None, typer.Option(min=1, help="The most boxes an image. [default: as validation]")
     ] = None,
+    plugins: options.Plugins = None,
     as_json: options.Json = False,
 ) -> None:
     """Write a detector as ONNX, checked against its checkpoint."""
     from detaug.detection.export import write
-    from detaug.detection.reports.terminal import print_json, printable
+    from detaug.detection.terminal import print_json, printable
 
+    options.load(plugins)
     result = write.export(checkpoint, out, threshold, max_detections)
     if as_json:
         print_json(result)

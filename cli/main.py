@@ -22,7 +22,7 @@ from detaug.cli import (
     train,
     transfer,
 )
-from detaug.detection.reports.terminal import LogHandler, say
+from detaug.detection.terminal import say, show_log
 
 app = typer.Typer(
     help="Find out which augmentation makes your object detector better, and by how much.",
@@ -53,17 +53,17 @@ def _program(
 
         print(f"detaug {metadata.version('detaug')}")
         raise typer.Exit
+    from detaug.detection.processes import keep_freed_memory
+
+    keep_freed_memory()
 
 
 def main() -> None:
     """Run a command: exit 0 when done, 2 for bad input or usage, 1 for anything else."""
     if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
         sys.stdout.reconfigure(encoding="utf-8")  # as a policy that is redirected to a file must be
-    logger = logging.getLogger("detaug")
-    logger.handlers = [LogHandler()]
-    # In a distributed run, one process speaks.
-    logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
-    logger.propagate = False
+    # Under torchrun, one process speaks.
+    show_log(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
     try:
         app(prog_name="detaug")
     except SystemExit as stop:

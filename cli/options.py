@@ -20,7 +20,7 @@ Images = Annotated[
 ]
 Plugins = Annotated[
     list[Path] | None,
-    typer.Option("--plugin", help="A Python file with your own operations. Repeatable."),
+    typer.Option("--plugin", help="A Python file with your operations, detectors or trainers."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
 Checkpoint = Annotated[
@@ -38,3 +38,17 @@ Bands = Annotated[
     list[int] | None,
     typer.Option("--band", min=1, help="As data.bands: repeat it for red, green and blue."),
 ]
+Jobs = Annotated[
+    int | None, typer.Option(min=1, max=1024, help="Runs at once. [default: fills the machine]")
+]
+Devices = Annotated[int, typer.Option(min=1, help="Train each run on this many local devices.")]
+Cluster = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Send the runs to a Dask scheduler.")
+]
+Trainer = Annotated[str, typer.Option(metavar="NAME[:MODEL]", help="Our loop, or a plug-in's.")]
+
+
+def load(plugins: list[Path] | None) -> None:
+    from detaug.augment.plugins import load_plugins
+
+    load_plugins(plugins or [])

@@ -7,7 +7,7 @@ import typer
 
 from detaug.cli import options
 from detaug.detection.outputs import write
-from detaug.detection.reports.terminal import print_json, say
+from detaug.detection.terminal import print_json, say
 
 app = typer.Typer(
     help="List, explain and import augmentation policies.",
@@ -20,23 +20,25 @@ app = typer.Typer(
 def list_presets(as_json: options.Json = False) -> None:
     """List the presets and published policies."""
     from detaug.augment import policy_document, preset_names
-    from detaug.detection.reports.tables import Table
+    from detaug.detection.reports.tables import ReportTable
 
     presets = {name: policy_document(name)["description"] for name in preset_names()}
     if as_json:
         print_json({"presets": [{"name": k, "description": v} for k, v in presets.items()]})
     else:
-        Table("Presets", ["Name", "What it does"], list(presets.items()), text_columns=2).show()
+        ReportTable(
+            "Presets", ["Name", "What it does"], list(presets.items()), text_columns=2
+        ).show()
 
 
 @app.command("ops")
 def list_ops(plugins: options.Plugins = None, as_json: options.Json = False) -> None:
     """List the operations with their parameters."""
-    from detaug.augment import load_plugins, operations
+    from detaug.augment import operations
     from detaug.augment.describe import op_facts
     from detaug.detection.reports.policy import show_ops
 
-    load_plugins(plugins or [])
+    options.load(plugins)
     ops = operations().values()
     if as_json:
         print_json({"ops": [op_facts(op) for op in ops]})
@@ -52,10 +54,10 @@ def show(
     as_json: options.Json = False,
 ) -> None:
     """Explain a policy in degrees and pixels."""
-    from detaug.augment import load_plugins, policy_document, policy_yaml
+    from detaug.augment import policy_document, policy_yaml
     from detaug.detection.reports.policy import policy_table
 
-    load_plugins(plugins or [])
+    options.load(plugins)
     document = policy_document(augment)
     if as_json:
         print_json(document)

@@ -23,15 +23,17 @@ def predict(
         typer.Option(min=1, max=100_000, help="The most in one image. [default: 1000]"),
     ] = None,
     draw: Annotated[bool, typer.Option(help="Write each image with its boxes drawn on.")] = True,
+    plugins: options.Plugins = None,
     as_json: options.Json = False,
 ) -> None:
     """Detect objects in images; write pictures, COCO JSON and CSV."""
-    from detaug.detection.inference import Predictor
+    from detaug.detection.inference.folder import list_images, predict_into
+    from detaug.detection.inference.predictor import Predictor
     from detaug.detection.outputs import results_folder
-    from detaug.detection.prediction.job import list_images, predict_into
     from detaug.detection.reports.prediction import prediction_table
-    from detaug.detection.reports.terminal import print_json
+    from detaug.detection.terminal import print_json
 
+    options.load(plugins)
     root, images = list_images(sources)
     predictor = Predictor.load(checkpoint)
     with results_folder(out, "predict") as folder:

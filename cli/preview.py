@@ -6,9 +6,8 @@ from typing import Annotated
 
 import typer
 
-from detaug.augment.errors import InputError
 from detaug.cli import options
-from detaug.detection.reports.terminal import print_json, say
+from detaug.detection.terminal import print_json, say
 
 
 def preview(
@@ -41,16 +40,14 @@ def preview(
     as_json: options.Json = False,
 ) -> None:
     """Show what training would see, and count the boxes that the augmentation harms."""
-    from detaug.augment import load, load_plugins, policy_document
+    from detaug.augment import load, policy_document
     from detaug.augment.sweep import sweep as vary
-    from detaug.detection.config import load_config
+    from detaug.detection.config import data_settings
     from detaug.detection.data.training_data import mirrored_labels, open_dataset
     from detaug.detection.experiments.audit import as_trained_on, audit, training_images
     from detaug.detection.reports import preview as report
 
-    if other := next((word for word in overrides or () if not word.startswith("data.")), None):
-        raise InputError(f"{other!r}: preview takes only settings that start with data.")
-    load_plugins(plugins or [])
+    options.load(plugins)
     document, out = policy_document(augment), report.output_path(out)
     given = {
         "data.path": data,
@@ -58,7 +55,7 @@ def preview(
         "data.image_size": size,
         "data.square": square or None,
     }
-    settings = load_config("quick", overrides or [], **given).data
+    settings = data_settings(["data.image_size=320", *(overrides or [])], given)
     size, square = settings.image_size, settings.square
     variants = vary(document, sweep) if sweep else None
     dataset = open_dataset(settings)

@@ -36,19 +36,23 @@ def robustness(
         bool,
         typer.Option("--save-policy", help="Also search training images; save what fools them."),
     ] = False,
+    plugins: options.Plugins = None,
     as_json: options.Json = False,
 ) -> None:
     """Find the smallest affine changes that make a detector lose objects."""
-    from detaug.detection.experiments.robustness.measure import Settings, measure
+    from detaug.detection.experiments.robustness.measure import RobustnessSettings, measure
     from detaug.detection.experiments.robustness.policies import write_policies
-    from detaug.detection.inference import Predictor
+    from detaug.detection.inference.predictor import Predictor
     from detaug.detection.outputs import results_folder
     from detaug.detection.reports.robustness import robustness_tables, write_robustness
-    from detaug.detection.reports.terminal import print_json
+    from detaug.detection.terminal import print_json
 
+    options.load(plugins)
     predictor = Predictor.load(checkpoint)
     threshold, sizes = predictor.checked_threshold(threshold), sorted(set(size or (0.5, 1.0, 2.0)))
-    settings = Settings(threshold, max_images, max_distance, iterations, sizes, trials, seed)
+    settings = RobustnessSettings(
+        threshold, max_images, max_distance, iterations, sizes, trials, seed
+    )
     with results_folder(out, "robustness") as folder:
         scored = predictor.validation_split(data, images, split)
         training = predictor.training_split(data, images, scored) if save_policy else None

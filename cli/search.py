@@ -21,7 +21,7 @@ def search(
     ] = 10,
     storage: Annotated[
         str | None,
-        typer.Option(metavar="URL", help="A database that processes share. [default: in --out]"),
+        typer.Option(metavar="URL", help="A database to record the trials in. [default: in --out]"),
     ] = None,
     study: Annotated[
         str, typer.Option(metavar="NAME", help="Tells searches in one database apart.")
@@ -32,25 +32,38 @@ def search(
             help="The folder for policy.yaml and report.html. [default: runs/search-DATA]"
         ),
     ] = None,
+    jobs: options.Jobs = None,
+    devices: options.Devices = 1,
+    cluster: options.Cluster = None,
+    trainer: options.Trainer = "detaug",
     plugins: options.Plugins = None,
     as_json: options.Json = False,
 ) -> None:
     """Learn an augmentation policy from the training split. Run it again to resume."""
-    from detaug.augment import load_plugins
     from detaug.detection.config import load_config
 
-    load_plugins(plugins or [])
+    options.load(plugins)
     config = load_config(recipe, overrides or [], **{"data.path": data, "data.images": images})
 
+    from detaug.detection import api
     from detaug.detection.experiments.compare import default_folder
-    from detaug.detection.experiments.search import run
     from detaug.detection.reports import search as report
-    from detaug.detection.reports.terminal import print_json, printable, stdout
+    from detaug.detection.terminal import print_json, printable, stdout
 
     folder = out or default_folder("search", config)
     with resumable():
-        outcome = run.search(config, folder, method, budget, storage, study)
-    report.write_search(folder, outcome)
+        outcome = api.search(
+            config,
+            folder,
+            method,
+            budget,
+            storage,
+            study,
+            jobs=jobs,
+            devices=devices,
+            cluster=cluster,
+            trainer=trainer,
+        )
     if as_json:
         print_json(outcome.to_json() | {"out": str(folder)})
         return

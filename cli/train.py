@@ -1,6 +1,5 @@
 """`detaug train`"""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -22,31 +21,25 @@ def train(
         Path | None, typer.Option("--from", help="A checkpoint or torchvision:NAME to start from.")
     ] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Go on with a stopped run.")] = False,
-    devices: Annotated[int, typer.Option(min=1, help="Train on this many local devices.")] = 1,
+    devices: options.Devices = 1,
     plugins: options.Plugins = None,
     as_json: options.Json = False,
 ) -> None:
     """Train a detector, and score its final weights."""
-    from detaug.augment import load_plugins
     from detaug.detection.config import load_config
-
-    load_plugins(plugins or [])
-    chosen = {"data.path": data, "data.images": images, "start_from": start_from}
-    config = load_config(recipe, overrides or [], augment=augment, seed=seed, **chosen)
-
     from detaug.detection.evaluation.scores import Scores
     from detaug.detection.reports.scores import score_tables
-    from detaug.detection.reports.terminal import print_json
+    from detaug.detection.terminal import print_json
     from detaug.detection.training import run
     from detaug.detection.training.folder import default_folder
-    from detaug.detection.training.launch import local_ranks
     from detaug.detection.training.ranks import Ranks
 
-    if devices > 1:  # refuse here, before there are other processes to wait for
-        run.check_devices(config, Ranks(count=devices, local_rank=devices - 1))
+    options.load(plugins)
+    chosen = {"data.path": data, "data.images": images, "start_from": start_from}
+    config = load_config(recipe, overrides or [], augment=augment, seed=seed, **chosen)
     folder = out or default_folder(recipe, resume)
-    with resumable("Add --resume to go on."), local_ranks(devices, sys.argv[1:]):
-        metrics = run.train(config, folder, resume=resume)
+    with resumable("Add --resume to go on."):
+        metrics = run.train(config, folder, resume=resume, devices=devices)
     if not Ranks.from_environment().leads:
         return
     if as_json:

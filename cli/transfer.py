@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from detaug.cli import compare, options
+from detaug.cli.stopping import resumable
 
 
 def transfer(
@@ -22,17 +23,33 @@ def transfer(
     start_from: compare.StartFrom = None,
     seeds: compare.Seeds = 3,
     out: compare.Out = None,
+    jobs: options.Jobs = None,
+    devices: options.Devices = 1,
+    cluster: options.Cluster = None,
+    trainer: options.Trainer = "detaug",
     plugins: options.Plugins = None,
     as_json: options.Json = False,
 ) -> None:
     """Test whether a policy learned elsewhere beats the baseline on your data."""
-    from detaug.augment import load_plugins
-    from detaug.detection.experiments.arms import plan_arms
+    from detaug.detection import api
 
-    load_plugins(plugins or [])
+    options.load(plugins)
     recipe, *overrides = words or ["quick"]
     if "=" in recipe and not Path(recipe).is_file():
         recipe, overrides = "quick", [recipe, *overrides]
     settings = {"data.path": data, "data.images": images, "start_from": start_from}
-    arms = plan_arms(recipe, overrides, settings, augments=["baseline", policy])
-    compare.run_and_report("transfer", arms, seeds, out, as_json=as_json, per_class=True)
+    with resumable():
+        comparison = api.compare(
+            recipe,
+            overrides,
+            augments=["baseline", policy],
+            seeds=seeds,
+            out=out,
+            settings=settings,
+            command="transfer",
+            jobs=jobs,
+            devices=devices,
+            cluster=cluster,
+            trainer=trainer,
+        )
+    compare.show(comparison, as_json=as_json, per_class=True)

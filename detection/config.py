@@ -13,6 +13,7 @@ from detaug.augment import policy_document
 from detaug.augment.errors import InputError, existing, suggest
 from detaug.augment.yaml_files import parse_yaml, read_yaml
 from detaug.detection.settings import (
+    DETECTORS,
     DataSettings,
     EvalSettings,
     ModelSettings,
@@ -32,15 +33,6 @@ _TEXT_KEYS = (
     "data.group",
     "start_from",
 )
-# These change how a run is carried out, not what it learns.
-_INCIDENTAL_KEYS = (
-    "data.path",
-    "data.images",
-    "data.cache_mb",
-    "train.workers",
-    "train.save_seconds",
-    "train.timeout_minutes",
-)
 
 
 class Config(Section):
@@ -48,7 +40,7 @@ class Config(Section):
     """Decides the initial weights, the sample order and the augmentation (`--seed`)."""
     start_from: Path | None = None
     """A trained detector to start from; its architecture replaces `model`'s (`--from`)."""
-    model: ModelSettings = ModelSettings()
+    model: ModelSettings = Field(default_factory=ModelSettings)
     data: DataSettings = DataSettings()
     train: TrainSettings
     eval: EvalSettings = EvalSettings()
@@ -72,11 +64,7 @@ class Config(Section):
 
     def flat(self) -> dict[str, Any]:
         """Every setting as plain data, by its dotted name."""
-        return dict(_flatten(self.model_dump(mode="json")))
-
-    def essentials(self) -> dict[str, Any]:
-        """The settings that decide what a run learns from given data."""
-        return {key: value for key, value in self.flat().items() if key not in _INCIDENTAL_KEYS}
+        return dict(flattened(self.model_dump(mode="json")))
 
     def to_yaml(self) -> str:
         document = {"format": FORMAT, **self.model_dump(mode="json")}
@@ -85,17 +73,7 @@ class Config(Section):
     @classmethod
     def _from_flat(cls, values: Mapping[str, Any]) -> Self:
         known = dict(setting_fields())
-        document: dict[str, Any] = {"train": {}}
-        for key, value in values.items():
-            if key not in known:
-                same_end = [name for name in known if name.endswith(f".{key.split('.')[-1]}")]
-                hint = f"Did you mean {same_end[0]!r}?" if same_end else suggest(key, known)
-                raise InputError(f"unknown setting {key!r}. {hint}")
-            *sections, name = key.split(".")
-            section = document
-            for part in sections:
-                section = section.setdefault(part, {})
-            section[name] = value
+        document: dict[str, Any] = {"train": {}} | _nested(values, known)
         document["augment"] = policy_document(document.get("augment") or "baseline")
         try:
             return cls.model_validate(document)
@@ -113,7 +91,7 @@ def load_config(source: str | Path, overrides: Sequence[str] = (), **settings: A
         raise InputError(f"{path}: format {version} is not {FORMAT}. Upgrade detaug to read it.")
     changes = dict(map(parse_override, overrides))
     changes |= {key: value for key, value in settings.items() if value is not None}
-    values = _absolute(dict(_flatten(document)), path.parent)
+    values = _absolute(dict(flattened(document)), path.parent)
     if not values.get("train.epochs") and not values.get("train.max_steps"):
         values.setdefault("train.epochs", 12)
     if "augment" in changes:
@@ -123,6 +101,18 @@ def load_config(source: str | Path, overrides: Sequence[str] = (), **settings: A
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     return config.updated(changes)
+
+
+def data_settings(overrides: Sequence[str], settings: Mapping[str, Any]) -> DataSettings:
+    """The `data` section alone, for a command that builds no detector and so needs no torch."""
+    values = dict(map(parse_override, overrides)) | {
+        k: v for k, v in settings.items() if v is not None
+    }
+    known = dict(setting_fields(DataSettings, "data."))
+    try:
+        return DataSettings.model_validate(_nested(_absolute(values, Path.cwd()), known)["data"])
+    except ValidationError as error:
+        raise InputError(_explain(error, known, "data.")) from None
 
 
 def parse_override(text: str) -> tuple[str, Any]:
@@ -143,6 +133,8 @@ def setting_fields(
             yield from setting_fields(field.annotation, f"{prefix}{name}.")
         else:
             yield prefix + name, field
+    for name, kind in DETECTORS.all().items() if section is ModelSettings else ():
+        yield from setting_fields(kind.Settings, f"{prefix}{name}.")
 
 
 def _locate(source: str | Path) -> Path:
@@ -157,11 +149,26 @@ def _locate(source: str | Path) -> Path:
     raise InputError(f"{str(source)!r} is no recipe or YAML file. {suggest(str(source), recipes)}")
 
 
-def _flatten(document: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _nested(values: Mapping[str, Any], known: Mapping[str, FieldInfo]) -> dict[str, Any]:
+    document: dict[str, Any] = {}
+    for key, value in values.items():
+        if key not in known:
+            same_end = [name for name in known if name.endswith(f".{key.split('.')[-1]}")]
+            hint = f"Did you mean {same_end[0]!r}?" if same_end else suggest(key, known)
+            raise InputError(f"unknown setting {key!r}. {hint}")
+        *sections, name = key.split(".")
+        section = document
+        for part in sections:
+            section = section.setdefault(part, {})
+        section[name] = value
+    return document
+
+
+def flattened(document: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in document.items():
         key = f"{prefix}{name}"
         if isinstance(value, dict) and key != "augment":
-            yield from _flatten(value, f"{key}.")
+            yield from flattened(value, f"{key}.")
         elif not (value is None and key in ("model", "data", "train", "eval")):
             yield key, value
 
@@ -180,9 +187,11 @@ def _absolute(values: Mapping[str, Any], base: Path) -> dict[str, Any]:
     return values
 
 
-def _explain(error: ValidationError, known: Mapping[str, FieldInfo]) -> str:
+def _explain(error: ValidationError, known: Mapping[str, FieldInfo], prefix: str = "") -> str:
     first = error.errors()[0]
-    place = ".".join(map(str, first["loc"]))
+    if isinstance(cause := first.get("ctx", {}).get("error"), InputError):
+        return str(cause)
+    place = prefix + ".".join(map(str, first["loc"]))
     key = next((key for key in known if f"{place}.".startswith(f"{key}.")), None)
     if key is None:
         return f"{place}: {first['msg'].removeprefix('Value error, ')}."

@@ -1,17 +1,20 @@
-"""Choose the device and the precision, and set the process up for speed."""
+"""Choose the device and the precision, and find out how much of the machine is ours."""
 
-import ctypes
-import platform
+import os
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from pathlib import Path
 
+import psutil
 import torch
 
 from detaug.augment.errors import InputError
 from detaug.detection.settings import Precision
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+CGROUP = Path("/sys/fs/cgroup")
 
 
 @dataclass(frozen=True)
@@ -19,31 +22,59 @@ class Compute:
     device: torch.device
     precision: Precision  # never "auto"
 
-    def autocast(self) -> torch.autocast:
-        low = self.precision != "fp32"
-        return torch.autocast(self.device.type, _DTYPES[self.precision] if low else None, low)
+    @contextmanager
+    def autocast(self) -> Iterator[None]:
+        low, kind = self.precision != "fp32", self.device.type
+        with (
+            torch.cuda.device(self.device) if kind == "cuda" else nullcontext(),
+            torch.autocast(kind, _DTYPES[self.precision] if low else None, low),
+        ):
+            yield
+
+    def make_current(self) -> None:
+        """For a process that trains: choosing a device alone changes nothing."""
+        if self.device.type == "cuda":
+            torch.cuda.set_device(self.device)
+            torch.backends.cudnn.benchmark = True
 
 
 def choose_compute(device: str = "auto", precision: Precision = "auto", index: int = 0) -> Compute:
+    """`device` is auto, cpu, cuda or cuda:N; `index` is the GPU where it names none."""
+    if not (named := re.fullmatch(r"auto|cpu|cuda(?::(\d+))?", device)):
+        raise InputError(f"unknown device {device!r}. Choose auto, cpu, cuda or cuda:N.")
     if device == "cpu" or (device == "auto" and not torch.cuda.is_available()):
-        _keep_freed_memory()
-        native = torch.cpu._is_avx512_bf16_supported()
-        default: Precision = "bf16" if native else "fp32"
+        default: Precision = "bf16" if torch.cpu._is_avx512_bf16_supported() else "fp32"
         return Compute(torch.device("cpu"), default if precision == "auto" else precision)
-    if index >= (count := torch.cuda.device_count()):
+    if (index := int(named[1] or index)) >= (count := torch.cuda.device_count()):
         raise InputError(
             f"this run needs CUDA device {index}, but the machine has {count}. "
             "Use fewer devices, or train.device=cpu."
         )
-    torch.cuda.set_device(index)
-    torch.backends.cudnn.benchmark = True
-    default = "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+    major, minor = torch.cuda.get_device_capability(index)
+    _require_kernels(major, minor)
+    default = "bf16" if major >= 8 else "fp16"
     return Compute(torch.device("cuda", index), default if precision == "auto" else precision)
 
 
 def inference_precision(trained_in: Precision) -> Precision:
     """One rule for validation and for loaded checkpoints, so that `eval` repeats a run's score."""
     return "fp32" if trained_in == "fp32" else "auto"
+
+
+def usable_cores() -> int:
+    """The cores that the process's affinity and its container allow."""
+    cores = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
+    quota = _limits("cpu.max") or _limits("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")
+    return max(1, min(cores, round(quota[0] / quota[1]))) if quota else cores
+
+
+def usable_memory() -> int:
+    """The bytes that are free, on the machine and within the container."""
+    limit = _limits("memory.max") or _limits("memory/memory.limit_in_bytes")
+    within = [bytes_ - psutil.Process().memory_info().rss for bytes_ in limit]
+    return min(psutil.virtual_memory().available, *within, 2**62)
 
 
 @contextmanager
@@ -58,10 +89,20 @@ def explaining_memory(remedy: str) -> Iterator[None]:
         raise MemoryError(f"out of memory. {remedy}") from error
 
 
-def _keep_freed_memory() -> None:
-    """glibc returns large blocks to the system, so each step would fault its pages in again."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        libc = ctypes.CDLL(None)
-        libc.mallopt(mmap_threshold, 2**30)
-        libc.mallopt(trim_threshold, 2**31 - 1)
+def _limits(*files: str) -> list[int]:
+    with suppress(OSError, ValueError):  # no container, or the word "max"
+        numbers = [int(word) for file in files for word in (CGROUP / file).read_text().split()]
+        return numbers if min(numbers) > 0 else []
+    return []
+
+
+def _require_kernels(major: int, minor: int) -> None:
+    """A binary serves later GPUs of its own generation, and PTX serves all later ones."""
+    built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+    older = [(kind, int(a)) for kind, a, b in built if (int(a), int(b)) <= (major, minor)]
+    if built and not any(kind == "compute" or generation == major for kind, generation in older):
+        raise InputError(
+            f"this build of torch, for CUDA {torch.version.cuda}, has no kernels for a GPU of "
+            f"compute capability {major}.{minor}. Install the build for "
+            f"{'a newer' if older else 'an older'} CUDA from pytorch.org, or set train.device=cpu."
+        )

@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 LEDGER = ".detaug-files"
 LOCK = ".detaug-lock"
+RUN_LOCK = ".detaug-queue"  # held by whoever works on a job, while others wait
 RESULTS_MARKER = ".detaug-results"  # tells later commands that nothing in here is data
 
 
@@ -88,8 +89,8 @@ def delete(paths: Iterable[Path], command: str) -> None:
     for path in own:
         path.unlink(missing_ok=True)
     for folder in {path.parent for path in own}:
-        if {entry.name for entry in folder.iterdir()} <= {LEDGER, LOCK}:
-            for name in (LEDGER, LOCK):
+        if {entry.name for entry in folder.iterdir()} <= {LEDGER, LOCK, RUN_LOCK}:
+            for name in (LEDGER, LOCK, RUN_LOCK):
                 (folder / name).unlink(missing_ok=True)
             with suppress(OSError):  # another process has just written there
                 folder.rmdir()

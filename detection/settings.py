@@ -1,7 +1,8 @@
 """Every setting, by section. The docstrings here are the settings page of the manual."""
 
+from functools import cache
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -13,10 +14,16 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    create_model,
     model_validator,
 )
 
-Fraction = Annotated[float, Field(ge=0, le=1)]
+from detaug.augment.parameters import Fraction
+from detaug.augment.plugins import Registry
+
+# Each subclass of `Detector` owns a section of the settings, so they must be known here.
+DETECTORS: Registry[Any] = Registry("detector", "detaug.detection.models.detectors")
+
 AnchorShapes = tuple[tuple[tuple[PositiveFloat, PositiveFloat], ...], ...]  # level, anchor, (w, h)
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 _OneOrMore = BeforeValidator(lambda given: given if isinstance(given, list | tuple) else [given])
@@ -38,50 +45,13 @@ class Section(BaseModel):
     )
 
 
-class RetinaNetSettings(Section):
-    convs: NonNegativeInt = 4
-    """Convolutions in each of the class and box branches."""
-    matching: Literal["iou", "adaptive"] = "iou"
-    """Match anchors by fixed IoU thresholds, or by a threshold for each object (ATSS)."""
-    positive_iou: Fraction = 0.5
-    """With `iou` matching, an anchor at or above this overlap learns the object."""
-    negative_iou: Fraction = 0.4
-    """With `iou` matching, an anchor below this overlap learns background."""
-    class_loss: Literal["focal", "quality"] = "focal"
-    """Focal loss, or quality focal loss, whose target is the predicted box's IoU."""
-    focal_alpha: Fraction = 0.25
-    """The weight of objects against background in `focal` loss."""
-    focal_gamma: Annotated[float, Field(ge=1)] = 2.0
-    """How strongly easy anchors are discounted."""
-    box_loss: Literal["l1", "huber", "giou"] = "l1"
-    """`huber` is L1 that turns quadratic below 0.1."""
-    box_weight: NonNegativeFloat = 1.0
-    """The box loss's weight beside the class loss."""
-
-
-class FasterRCNNSettings(Section):
-    train_proposals: PositiveInt = 2000
-    """Proposals kept for each level before NMS, and for each image after it, in training."""
-    eval_proposals: PositiveInt = 1000
-    """The same when detecting."""
-    sampled_anchors: PositiveInt = 256
-    """Anchors an image that the proposal network learns from, at most half of them objects."""
-    sampled_regions: PositiveInt = 512
-    """Regions an image that the box head learns from, at most a quarter of them objects."""
-    hidden: PositiveInt = 1024
-    """Width of the box head's two layers."""
-
-
-class SSDSettings(Section):
-    positive_iou: Annotated[float, Field(gt=0, le=1)] = 0.5
-    """An anchor at or above this overlap learns the object, as does each object's best anchor."""
-    negatives_per_positive: PositiveInt = 3
-    """How many of the hardest background anchors are learned for each matched one."""
-
-
 class ModelSettings(Section):
-    arch: Literal["retinanet", "faster_rcnn", "ssd"] = "retinanet"
-    """The detector."""
+    """Beside these, each detector has a section of its own, named after it."""
+
+    model_config = ConfigDict(extra="allow")
+
+    arch: str = "retinanet"
+    """The detector: `retinanet`, `faster_rcnn`, `ssd`, or a plug-in's."""
     backbone: str = "resnet50"
     """A timm model name, with or without a weights tag, or `alexnet` or `googlenet`."""
     pretrained: Annotated[bool | Path, Field(union_mode="left_to_right")] = True
@@ -107,23 +77,29 @@ class ModelSettings(Section):
     """The share of the backbone's features that DropBlock zeroes; 0.1 is usual."""
     dropblock_size: PositiveInt = 5
     """The side of a dropped block, in feature cells."""
-    retinanet: RetinaNetSettings = RetinaNetSettings()
-    faster_rcnn: FasterRCNNSettings = FasterRCNNSettings()
-    ssd: SSDSettings = SSDSettings()
 
     @property
-    def levels(self) -> range:
-        two_stage = self.arch == "faster_rcnn"
-        last = (6 if two_stage else 7) if self.extra_levels else 5
-        return range(self.first_level or (2 if two_stage else 3), last + 1)
+    def own(self) -> Any:
+        """The section of the detector in use."""
+        return getattr(self, self.arch)
 
-    @model_validator(mode="after")
-    def _anchors_fit_the_levels(self) -> Self:
-        if not isinstance(self.anchors, str):
-            counts = {len(level) for level in self.anchors}
-            if len(self.anchors) != len(self.levels) or len(counts) != 1 or 0 in counts:
-                raise ValueError(f"anchors needs {len(self.levels)} lists of one length")
-        return self
+    @model_validator(mode="before")
+    @classmethod
+    def _with_sections(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """Check each detector's section. Those of plug-ins that are not loaded are dropped."""
+        DETECTORS[str(given.get("arch", "retinanet"))]
+        kinds = DETECTORS.all()
+        own = {name: given.get(name, {}) for name in kinds}
+        sections = dict(_sections(*kinds.items()).model_validate(own))
+        return {
+            key: value for key, value in given.items() if not isinstance(value, dict)
+        } | sections
+
+
+@cache
+def _sections(*kinds: tuple[str, Any]) -> type[BaseModel]:
+    fields: dict[str, Any] = {name: (kind.Settings, ...) for name, kind in kinds}
+    return create_model("Sections", **fields)
 
 
 class DataSettings(Section):
@@ -159,7 +135,7 @@ class DataSettings(Section):
     skip_unreadable: bool = False
     """Leave out images that cannot be read, instead of stopping."""
     cache_mb: NonNegativeInt = 2048
-    """A split that fits in this much memory is decoded once, in each training process."""
+    """A split that fits in this much memory is decoded once, for all processes on the machine."""
 
 
 class TrainSettings(Section):
@@ -167,7 +143,7 @@ class TrainSettings(Section):
     """Length in passes over the data. Setting it replaces a recipe's `max_steps`."""
     max_steps: PositiveInt | None = None
     """Length in optimiser steps. Setting it replaces a recipe's `epochs`."""
-    batch_size: PositiveInt = 16
+    batch_size: Annotated[int, Field(ge=1, le=4096)] = 16
     """Images a step, over all devices. Overriding it without `lr` rescales the recipe's `lr`."""
     micro_batch_size: PositiveInt | None = None
     """The most images a device handles at once; gradients accumulate up to `batch_size`."""
@@ -202,6 +178,9 @@ class TrainSettings(Section):
     timeout_minutes: PositiveFloat = 30
     """How long one process of a distributed run waits for the others."""
 
+    def steps(self, images: int) -> int:
+        return self.max_steps or (self.epochs or 1) * -(-images // self.batch_size)
+
     @model_validator(mode="after")
     def _one_length(self) -> Self:
         if (self.epochs is None) == (self.max_steps is None):
@@ -214,7 +193,7 @@ class EvalSettings(Section):
     """The protocol behind `map`."""
     times: PositiveInt = 4
     """Validations in a run, evenly spaced; the last scores the final weights."""
-    batch_size: PositiveInt = 8
+    batch_size: Annotated[int, Field(ge=1, le=4096)] = 8
     """Images at once. Each is padded by its own shape, so this does not move the score."""
     min_score: Annotated[float, Field(gt=0, lt=1)] = 0.05
     """Detections below this are not scored."""

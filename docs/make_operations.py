@@ -9,7 +9,7 @@ import numpy as np
 
 from detaug.augment import Pool, Sample, load, operations
 from detaug.augment.describe import op_parameters
-from detaug.detection.reports.drawing import draw_boxes, sheet
+from detaug.detection.drawing import draw_boxes, sheet
 
 INTRODUCTION = """\
 # Operations

@@ -7,8 +7,12 @@ from types import SimpleNamespace
 
 import pytest
 
+from detaug.augment import plugins
+from detaug.augment.registry import OPS
 from detaug.cli.main import main
 from detaug.detection.data.synthetic import make_shapes
+from detaug.detection.settings import DETECTORS
+from detaug.detection.trainers.interface import TRAINERS
 
 
 @pytest.fixture(scope="session")
@@ -63,3 +67,14 @@ def trained(detaug, tiny, tmp_path_factory):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not pytest.importorskip("torch").cuda.is_available():
         pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture
+def own_registry(monkeypatch):
+    """Forget the operations, detectors and trainers that a test registers."""
+    for registry in (OPS, DETECTORS, TRAINERS):
+        registry.all()
+        monkeypatch.setattr(registry, "entries", dict(registry.entries))
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    yield
+    plugins.plugin_files.clear()

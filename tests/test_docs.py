@@ -10,7 +10,7 @@ import pytest
 from detaug.detection import config
 from detaug.detection.data.synthetic import make_shapes
 from docs import make_settings
-from tests.data import builders
+from tests.detection.data import builders
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

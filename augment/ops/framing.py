@@ -7,11 +7,10 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from detaug.augment.geometry import areas, clip_boxes, placed, scaling, shift
+from detaug.augment.geometry import Boxes, Rect, Size, areas, clip_boxes, placed, scaling, shift
 from detaug.augment.parameters import Fraction, Length, Range, Ratio, Rgb, Share, Zoom
 from detaug.augment.registry import Arguments, op
 from detaug.augment.resample import mean_colour
-from detaug.augment.sample import IGNORED, Boxes, Rect, Size
 from detaug.augment.scene import REFERENCE_SIDE, Scene
 from detaug.augment.steps import MEAN_COLOUR, SetBoxes, Step, Warp
 
@@ -53,7 +52,7 @@ def random_crop_image(
 
 
 def _crop_targets(scene: Scene) -> Boxes:
-    objects = scene.boxes[scene.labels != IGNORED]
+    objects = scene.boxes[~scene.instances.ignored]
     if not len(objects):
         return np.array([(0, 0, *scene.size)], np.float32)
     whole = np.trunc(clip_boxes(objects, scene.size))

@@ -7,10 +7,9 @@ import numpy as np
 from numpy.random import Generator
 from pydantic import Field
 
-from detaug.augment.geometry import Affine, BoxRule, mirrored, rotation, scaling, shift
+from detaug.augment.geometry import Affine, BoxRule, Size, mirrored, rotation, scaling, shift
 from detaug.augment.parameters import Degrees, Offset, Range, Slope, Zoom
 from detaug.augment.registry import Arguments, op
-from detaug.augment.sample import Size
 from detaug.augment.scene import Scene
 from detaug.augment.steps import Warp
 

@@ -11,13 +11,13 @@ import numpy as np
 from numpy.random import Generator
 from pydantic import Field
 
-from detaug.augment.geometry import mirrored, overlap
+from detaug.augment.geometry import Size, mirrored, overlap
 from detaug.augment.ops.colour import Threshold, equalized, solarized
 from detaug.augment.ops.geometric import sheared, shifted, turned
 from detaug.augment.ops.occlusion import square_hole
 from detaug.augment.parameters import Degrees, Factor, Fraction, Length, Offset, Slope
 from detaug.augment.registry import op
-from detaug.augment.sample import Integers, Size
+from detaug.augment.sample import Integers
 from detaug.augment.scene import Scene
 from detaug.augment.steps import Inside, PixelStep, SetBoxes, Table, Warp
 

@@ -9,13 +9,20 @@ import numpy as np
 from numpy.random import Generator
 from pydantic import Field
 
-from detaug.augment.geometry import Affine, areas, clip_boxes, move_boxes, placed, scaling, shift
+from detaug.augment.geometry import (
+    Affine,
+    Size,
+    areas,
+    placed,
+    scaling,
+    shift,
+)
 from detaug.augment.parameters import Range, Rgb, Zoom
 from detaug.augment.registry import op
 from detaug.augment.resample import resample
-from detaug.augment.sample import IGNORED, Colour, Image, Sample, Size, size_of
+from detaug.augment.sample import Colour, Image, Sample, size_of
 from detaug.augment.scene import Scene
-from detaug.augment.steps import MEAN_COLOUR, AddBoxes, Inside, Pixels, Redraw, SetBoxes, Step, Warp
+from detaug.augment.steps import MEAN_COLOUR, Inside, Pixels, Redraw, SetBoxes, Step, Warp
 
 _MAX_CELLS = 36
 _RECOGNISABLE = 0.3  # the share of an object that must show
@@ -46,7 +53,7 @@ def mosaic(
         rect = corner(quadrant, size).cover((0, 0, *size), canvas)
         matrix = fit.then(corner(quadrant, size))
         steps.append(Inside(rect, _paste(other, matrix.then(shift(-rect[0], -rect[1])), fill)))
-        steps.append(AddBoxes(move_boxes(other.boxes, matrix), other.labels))
+        steps.append(other.instances.warped(matrix))
     return steps
 
 
@@ -65,7 +72,7 @@ def mixup(
         return cv2.addWeighted(image, weight, second, 1 - weight, 0, second)
 
     grow = [] if canvas == scene.size else [Warp(Affine(), canvas, MEAN_COLOUR)]
-    return [*grow, Pixels(blend), AddBoxes(move_boxes(other.boxes, fit), other.labels)]
+    return [*grow, Pixels(blend), other.instances.warped(fit)]
 
 
 @op(zoom=lambda given: given["scale"][1])
@@ -84,12 +91,12 @@ def scale_and_fill(scene: Scene, rng: Generator, scale: Range[Zoom] = (0.6, 1.2)
         other, cell = scene.other(rng, "scale_and_fill"), (right - left, bottom - top)
         fit = max(max(x, y) / max(other.size), cell[0] / other.size[0], cell[1] / other.size[1])
         matrix = placed(other.size, fit, cell, rng.random(), rng.random())
-        boxes = move_boxes(other.boxes, matrix)
-        shown = clip_boxes(boxes, cell)
+        whole = other.instances.warped(matrix)
+        shown = whole.clipped(cell)
         # A sliver of an object at the cell's edge is neither an object nor background.
-        labels = np.where(areas(shown) >= _RECOGNISABLE * areas(boxes), other.labels, IGNORED)
+        slivers = areas(shown.boxes) < _RECOGNISABLE * areas(whole.boxes)
         steps.append(Inside((left, top, right, bottom), _paste(other, matrix, MEAN_COLOUR)))
-        steps.append(AddBoxes(move_boxes(shown, shift(left, top)), labels))
+        steps.append(shown.replace(ignored=shown.ignored | slivers).warped(shift(left, top)))
     return steps
 
 
@@ -101,7 +108,7 @@ def rare_classes(scene: Scene, rng: Generator) -> list[Step]:
     other, fit, size = _fitted(drawn[0], scene)
     image = resample(other.image, [Warp(fit, size)])
     swap = Redraw(lambda _: (image, SetBoxes(scene.boxes[:0], np.arange(0))))
-    return [swap, AddBoxes(move_boxes(other.boxes, fit), other.labels)]
+    return [swap, other.instances.warped(fit)]
 
 
 def _fitted(other: Sample, scene: Scene) -> tuple[Sample, Affine, Size]:

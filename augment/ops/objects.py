@@ -8,12 +8,13 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from detaug.augment.cuts import Cut, Patch, Shape, around
-from detaug.augment.geometry import BoxRule, areas, move_boxes, shift
+from detaug.augment.geometry import Boxes, BoxRule, Rect, Size, areas, shift
+from detaug.augment.instances import Instances
 from detaug.augment.parameters import Degrees, Fraction, Range, Zoom
 from detaug.augment.registry import op
-from detaug.augment.sample import IGNORED, Boxes, Rect, Sample, Size
+from detaug.augment.sample import Sample
 from detaug.augment.scene import Scene
-from detaug.augment.steps import AddBoxes, SetBoxes, Step
+from detaug.augment.steps import SetBoxes, Step
 
 Count = Annotated[int, Field(ge=0, le=200)]
 
@@ -58,7 +59,7 @@ def paste(
     room = _Room(scene, max_cover)
     steps = _hidden(scene, rng, room, hide, margin) if hide else []
     empties, objects = (int(rng.integers(low, high + 1)) for low, high in (empty_patches, count))
-    boxes, labels = [], []
+    added: list[Instances] = []
     for number in range(empties + objects):
         if not (drawn := _draw_object(scene, rng, rare_classes)):
             continue
@@ -72,7 +73,7 @@ def paste(
         else:
             rows = _held(other, row, rect, max_neighbour)
             cut = Cut(other.image, rect, solid, shape if len(rows) == 1 else "box")
-            if (len(rows) > 1 and neighbours == "skip") or IGNORED in other.labels[rows]:
+            if (len(rows) > 1 and neighbours == "skip") or other.ignored[rows].any():
                 continue
         if not cut:
             continue
@@ -84,14 +85,16 @@ def paste(
             continue
         steps.append(patch.at(*corner, _gains(rng, recolour) if recolour else None))
         if len(rows):
-            shown = np.minimum(np.maximum(other.boxes[rows], rect[:2] * 2), rect[2:] * 2)
-            matrix = patch.matrix.then(shift(*corner))
-            boxes.append(move_boxes(shown.astype(np.float32), matrix, box_rule))
-            labels.append(
-                scene.mirrored(other.labels[rows]) if mirror < flip else other.labels[rows]
+            held = other.instances[rows]
+            shown = np.minimum(np.maximum(held.boxes, rect[:2] * 2), rect[2:] * 2).astype(
+                np.float32
             )
-            room.add(boxes[-1])
-    return [*steps, AddBoxes(np.concatenate(boxes), np.concatenate(labels))] if boxes else steps
+            held = held.replace(
+                boxes=shown, labels=scene.mirrored(held.labels) if mirror < flip else held.labels
+            )
+            added.append(held.warped(patch.matrix.then(shift(*corner)), box_rule))
+            room.add(added[-1].boxes)
+    return [*steps, Instances.joined(added)] if added else steps
 
 
 class _Room:
@@ -100,7 +103,7 @@ class _Room:
     def __init__(self, scene: Scene, max_cover: float) -> None:
         self._max_cover = max_cover
         self._boxes = scene.boxes
-        self._spare = np.where(scene.labels == IGNORED, np.inf, max_cover * areas(scene.boxes))
+        self._spare = np.where(scene.instances.ignored, np.inf, max_cover * areas(scene.boxes))
 
     def claim(self, rects: Boxes, removing: int | None = None) -> tuple[int, int] | None:
         """Take the first rectangle that covers no object too much, and return its corner."""
@@ -125,14 +128,14 @@ def _draw_object(scene: Scene, rng: Generator, by_class: float) -> tuple[Sample,
     if by_class and rng.random() < by_class:
         return scene.other_by_class(rng, "paste's rare_classes")
     other = scene.other(rng, "paste")
-    rows = np.flatnonzero(other.labels != IGNORED)
+    rows = np.flatnonzero(~other.ignored)
     return (other, int(rows[int(rng.random() * len(rows))])) if len(rows) else None
 
 
 def _held(sample: Sample, row: int, rect: Rect, max_neighbour: float) -> NDArray[np.intp]:
     """The rows of an object, of neighbours that its cut shows, and of ignored regions in it."""
     inside = _shared(np.array([rect], np.float32), sample.boxes)[0]
-    held = inside > max_neighbour * areas(sample.boxes) * (sample.labels != IGNORED)
+    held = inside > max_neighbour * areas(sample.boxes) * ~sample.ignored
     held[row] = True
     return np.flatnonzero(held)
 
@@ -148,7 +151,7 @@ def _emptied(cut: Cut, source: Sample, rng: Generator) -> Cut | None:
 def _hidden(scene: Scene, rng: Generator, room: _Room, chance: float, margin: float) -> list[Step]:
     steps: list[Step] = []
     kept = np.ones(len(scene.boxes), bool)
-    for row in np.flatnonzero((rng.random(len(kept)) < chance) & (scene.labels != IGNORED)):
+    for row in np.flatnonzero((rng.random(len(kept)) < chance) & ~scene.instances.ignored):
         solid, other = tuple(scene.boxes[row].tolist()), scene.other(rng, "paste")
         rect = around(solid, margin, scene.size)
         cut = _emptied(Cut(other.image, rect, solid), other, rng) if rect[2] else None

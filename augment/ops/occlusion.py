@@ -9,12 +9,12 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from pydantic import Field
 
-from detaug.augment.geometry import Points, overlap
+from detaug.augment.geometry import Points, Rect, Size, overlap
 from detaug.augment.ops.quality import gaussian_noise
 from detaug.augment.parameters import Factor, Fraction, Length, Range, Ratio, Rgb, Share
 from detaug.augment.registry import op
 from detaug.augment.resample import mean_colour, view
-from detaug.augment.sample import Image, Rect, Size
+from detaug.augment.sample import Image
 from detaug.augment.scene import Scene
 from detaug.augment.steps import GREY, Fill, Inside, Pixels
 

@@ -11,3 +11,12 @@ def content_hash(path: str) -> bytes:
             return hashlib.sha256(file.read()).digest()
     except (OSError, ValueError):
         return Path(path).name.encode(errors="replace")
+
+
+def stamp(path: str) -> tuple[int, int] | None:
+    """What changes when a file is written to."""
+    try:
+        status = Path(path).stat()
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from detaug.augment.errors import InputError, suggest
-from detaug.detection.data.findings import Finding, counted
-from detaug.detection.data.index import IMAGE_COLUMNS, OBJECT_COLUMNS, Split
+from detaug.detection.data.checks.findings import Finding, counted
+from detaug.detection.data.images.probes import Probes
+from detaug.detection.data.index import IMAGE_COLUMNS, Annotations, Split
 from detaug.detection.data.names import plainness, role
-from detaug.detection.data.probes import Probes
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,9 +81,9 @@ def concatenated(splits: Sequence[Split]) -> Split:
     """Put splits with the same classes end to end."""
     counts = np.concatenate([np.diff(split.offsets) for split in splits])
     columns: dict[str, Any] = {
-        name: np.concatenate([getattr(split, name) for split in splits])
-        for name in (*IMAGE_COLUMNS, *OBJECT_COLUMNS)
+        name: np.concatenate([getattr(split, name) for split in splits]) for name in IMAGE_COLUMNS
     }
+    columns["objects"] = Annotations.joined([split.objects for split in splits])
     name = "+".join(split.name for split in splits)
     return replace(splits[0], name=name, offsets=np.cumsum([0, *counts]), **columns)
 

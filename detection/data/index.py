@@ -10,12 +10,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from detaug.augment.errors import InputError
-from detaug.augment.sample import IGNORED
-from detaug.detection.data.bands import ORDINARY, Decoding
-from detaug.detection.data.images import read_image
+from detaug.augment.instances import Instances
+from detaug.detection.data.images.bands import ORDINARY, Decoding
+from detaug.detection.data.images.decode import read_image
 
 IMAGE_COLUMNS = ("paths", "image_ids", "sizes")
-OBJECT_COLUMNS = ("boxes", "labels", "areas", "crowd", "difficult")
+IGNORED = -1  # as a label, a region of no class
+
+
+@dataclass(frozen=True)
+class Annotations(Instances):
+    """Boxes are float64, in the upright image. Labels are int32 positions in the class list."""
+
+    areas: NDArray[np.float64]  # the source's area, or else the box's
+    crowd: NDArray[np.bool_]  # ignored, and excuses every detection inside it
+    difficult: NDArray[np.bool_]  # ignored, and excuses a detection that matches it
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,11 +41,7 @@ class Split:
     image_ids: NDArray[np.int64] | NDArray[np.str_]  # (n,) as in the source, for COCO results
     sizes: NDArray[np.int32]  # (n, 2) width and height of the upright image
     offsets: NDArray[np.int64]  # (n + 1,)
-    boxes: NDArray[np.float64]  # (m, 4) xyxy pixel edges in the upright image
-    labels: NDArray[np.int32]  # (m,) positions in `classes`, or IGNORED: a crowd of any class
-    areas: NDArray[np.float64]  # (m,) the source's area, or else the box's
-    crowd: NDArray[np.bool_]  # (m,)
-    difficult: NDArray[np.bool_]  # (m,)
+    objects: Annotations
     inclusive: bool = False  # as in VOC's devkit, a box's upper corner is its last pixel
     decoding: Decoding = ORDINARY
 
@@ -44,9 +49,17 @@ class Split:
         return len(self.sizes)
 
     @property
+    def boxes(self) -> NDArray[np.float64]:
+        return self.objects.boxes
+
+    @property
+    def labels(self) -> NDArray[np.int32]:
+        return self.objects.labels
+
+    @property
     def ignored(self) -> NDArray[np.bool_]:
         """Objects that count neither as a miss nor as a false alarm."""
-        return self.crowd | self.difficult
+        return self.objects.ignored
 
     @property
     def owners(self) -> NDArray[np.int64]:
@@ -56,7 +69,7 @@ class Split:
     @property
     def key(self) -> tuple[int, ...]:
         """Equal, within one process, for splits of the same files and boxes."""
-        columns = self.paths, self.sizes, self.offsets, self.boxes, self.labels, self.crowd
+        columns = self.paths, self.sizes, self.offsets, self.boxes, self.labels, self.ignored
         return hash(self.classes), *(hash(column.tobytes()) for column in columns)
 
     def path(self, image: int) -> Path:
@@ -83,8 +96,10 @@ class Split:
 
     def taking(self, rows: NDArray[np.int64], offsets: NDArray[np.int64]) -> Self:
         """Give the images the objects of `rows`, divided among them by `offsets`."""
-        columns: dict[str, Any] = {name: getattr(self, name)[rows] for name in OBJECT_COLUMNS}
-        return replace(self, offsets=offsets, **columns)
+        return replace(self, offsets=offsets, objects=self.objects[rows])
+
+    def with_columns(self, **columns: NDArray[Any]) -> Self:
+        return replace(self, objects=self.objects.replace(**columns))
 
     def with_classes(self, classes: Sequence[str]) -> Self:
         """Relabel by name to a list that holds every class in use; new classes get unused ids."""
@@ -94,16 +109,18 @@ class Split:
         # The last entry is where the label -1 leads.
         relabel = np.array([*(positions.get(name, -1) for name in self.classes), IGNORED], np.int32)
         return replace(
-            self,
+            self.with_columns(labels=relabel[self.labels]),
             classes=tuple(classes),
             category_ids=tuple(ids[name] if name in ids else next(unused) for name in classes),
-            labels=relabel[self.labels],
         )
 
     def ignoring(self, classes: Collection[str]) -> Self:
         """Remove some classes, and keep their boxes as regions where nothing counts."""
         split = self.with_classes([name for name in self.classes if name not in classes])
-        return replace(split, crowd=split.crowd | (split.labels == IGNORED))
+        regions = split.labels == IGNORED
+        return split.with_columns(
+            ignored=split.ignored | regions, crowd=split.objects.crowd | regions
+        )
 
     def with_regions_by_class(self) -> Self:
         """Repeat each region of no class as a crowd of every class, which scorers understand."""
@@ -113,7 +130,7 @@ class Split:
         split = self.with_rows(np.where(regions, len(self.classes), 1))
         labels = split.labels.copy()
         labels[labels == IGNORED] = np.tile(np.arange(len(self.classes)), regions.sum())
-        return replace(split, labels=labels)
+        return split.with_columns(labels=labels)
 
 
 def require_objects(split: Split) -> None:

@@ -7,15 +7,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from detaug.augment.errors import InputError
-from detaug.detection.data.bands import ORDINARY, Decoding
-from detaug.detection.data.class_names import report_odd_classes, report_region_classes
+from detaug.detection.data.checks.class_names import report_odd_classes, report_region_classes
+from detaug.detection.data.checks.findings import Findings
+from detaug.detection.data.checks.repairs import repair
 from detaug.detection.data.dataset import Dataset
-from detaug.detection.data.drafts import Draft, choosing
-from detaug.detection.data.findings import Findings
-from detaug.detection.data.layout import read_drafts
+from detaug.detection.data.formats.layout import read_raw_splits
+from detaug.detection.data.formats.raw import RawSplit, choosing
+from detaug.detection.data.images.bands import ORDINARY, Decoding
+from detaug.detection.data.images.probes import Probes
 from detaug.detection.data.names import WHOLE, plainness, role
-from detaug.detection.data.probes import Probes
-from detaug.detection.data.repairs import repair
 from detaug.detection.data.synthetic import cached_shapes
 
 __all__ = ["Dataset", "read_dataset"]
@@ -41,24 +41,24 @@ def read_dataset(
     if str(path) == "builtin:shapes":
         path = cached_shapes()
     findings = Findings()
-    format_, drafts = read_drafts(path, images, findings, voc_origin)
-    drafts = [repair(draft, findings) for draft in drafts if len(draft.split)]
+    format_, raws = read_raw_splits(path, images, findings, voc_origin)
+    raws = [repair(raw, findings) for raw in raws if len(raw.split)]
     if strict:
         findings.raise_errors()
-    if not drafts and not any(finding.level == "error" for finding in findings):
+    if not raws and not any(finding.level == "error" for finding in findings):
         raise InputError(str(findings[0]) if findings else f"{path}: no annotated images found.")
-    drafts.sort(key=_order)
-    classes = tuple(dict.fromkeys(name for draft in drafts for name in draft.split.classes))
+    raws.sort(key=_order)
+    classes = tuple(dict.fromkeys(name for raw in raws for name in raw.split.classes))
     splits = {
         name: replace(
-            draft.split.with_classes(classes),
+            raw.split.with_classes(classes),
             name=name,
             decoding=decoding,
-            inclusive=draft.split.inclusive and not decoding.format_1,
+            inclusive=raw.split.inclusive and not decoding.format_1,
         )
-        for name, draft in zip(_distinct_names(drafts), drafts, strict=True)
+        for name, raw in zip(_distinct_names(raws), raws, strict=True)
     }
-    report_odd_classes(drafts, findings, typed=format_ == "voc")
+    report_odd_classes(raws, findings, typed=format_ == "voc")
     report_region_classes([name for name in classes if name not in ignore_classes], path, findings)
     ignored = tuple(name for name in classes if name in ignore_classes)
     if ignored:
@@ -68,38 +68,34 @@ def read_dataset(
     return Dataset(path, format_, classes, splits, unique, group, Probes(decoding), ignored)
 
 
-def _order(draft: Draft) -> tuple[int, str]:
+def _order(raw: RawSplit) -> tuple[int, str]:
     roles = ["train", "trainval", None, "val", "test"]
-    return roles.index(role(draft.split.name)), str(draft.origin)
+    return roles.index(role(raw.split.name)), str(raw.origin)
 
 
-def _distinct_names(drafts: list[Draft]) -> list[str]:
+def _distinct_names(raws: list[RawSplit]) -> list[str]:
     """Tell splits from different folders apart: `2007/train` and `2012/train`."""
     origins: dict[tuple[str, str], Path] = {}
-    namesakes = Counter(draft.split.name for draft in drafts)
-    for draft in (draft for draft in drafts if namesakes[draft.split.name] > 1):
-        for image in draft.split.paths.tolist():
-            if (
-                first := origins.setdefault((draft.split.name, image), draft.origin)
-            ) != draft.origin:
-                paths = draft.split.paths.tolist()
+    namesakes = Counter(raw.split.name for raw in raws)
+    for raw in (raw for raw in raws if namesakes[raw.split.name] > 1):
+        for image in raw.split.paths.tolist():
+            if (first := origins.setdefault((raw.split.name, image), raw.origin)) != raw.origin:
+                paths = raw.split.paths.tolist()
                 images = Path(os.path.commonpath([Path(path).parent for path in paths]))
                 raise InputError(
-                    f"{first} and {draft.origin} annotate the same images. "
+                    f"{first} and {raw.origin} annotate the same images. "
                     f"Give {choosing(first, images)}"
                 )
-    names = [draft.split.name for draft in drafts]
-    homes = [_home(draft.origin) for draft in drafts]
-    kits = {
-        home for home, draft in zip(homes, drafts, strict=True) if draft.origin.suffix == ".txt"
-    }
+    names = [raw.split.name for raw in raws]
+    homes = [_home(raw.origin) for raw in raws]
+    kits = {home for home, raw in zip(homes, raws, strict=True) if raw.origin.suffix == ".txt"}
     if len(set(names)) == len(names) and len(kits) < 2:
         return names
     root = os.path.commonpath(homes)
     for groups in (  # the shortest labels that tell them apart
         ["".join(home.relative_to(root).parts[-1:]) for home in homes],
         ["_".join(home.relative_to(root).parts) for home in homes],
-        ["_".join(draft.origin.relative_to(root).parts).removesuffix(".json") for draft in drafts],
+        ["_".join(raw.origin.relative_to(root).parts).removesuffix(".json") for raw in raws],
     ):
         if len(set(zip(groups, names, strict=True))) == len(names):
             break

@@ -15,9 +15,17 @@ from torch.utils.data import DataLoader, Dataset
 
 from detaug.augment import Pipeline, Sample
 from detaug.augment.errors import InputError
-from detaug.detection.data.batches import Order
-from detaug.detection.data.samples import Samples
-from detaug.detection.models.interface import PADDING, Batch
+from detaug.detection.data.sampler import BatchSampler
+from detaug.detection.data.samples import Samples, network_labels
+
+PADDING = -2  # the label of an unused row
+
+
+class Batch(NamedTuple):
+    images: Tensor  # (B, H, W, 3) uint8, RGB
+    boxes: Tensor  # (B, G, 4) float32, xyxy pixel edges; G is at least 1
+    labels: Tensor  # (B, G) int64: a class from 0, IGNORED or PADDING
+    seeds: Tensor  # (B,) int64 under 2^31: each image's own randomness
 
 
 class Packed(NamedTuple):
@@ -59,7 +67,7 @@ def pack(samples: Sequence[Sample], seeds: Sequence[int], few_shapes: bool = Fal
     for row, sample in enumerate(samples):
         images[row] = sample.image
         boxes[row, : len(sample.labels)] = sample.boxes
-        labels[row, : len(sample.labels)] = sample.labels
+        labels[row, : len(sample.labels)] = network_labels(sample)
     return packed
 
 
@@ -73,12 +81,12 @@ def _copy_stream(device: torch.device) -> torch.cuda.Stream:
 
 
 @dataclass(frozen=True)
-class Steps(Dataset[list[Packed] | str]):
+class BatchLoader(Dataset[list[Packed] | str]):
     """One rank's micro-batches for every step. Nothing here has state, so any worker can serve."""
 
     samples: Samples
     pipeline: Pipeline
-    order: Order
+    sampler: BatchSampler
     total: int
     share: slice  # this rank's images in each batch
     micro_batch_size: int | None = None
@@ -91,10 +99,10 @@ class Steps(Dataset[list[Packed] | str]):
             return str(error)  # raised in a worker, it would come back wrapped in a traceback
 
     def _load(self, step: int) -> list[Packed]:
-        draw = self.order[step]
+        draw = self.sampler[step]
         samples, seeds = [], []
         for image, repeat in zip(draw.images[self.share], draw.repeats[self.share], strict=True):
-            rng = np.random.default_rng([self.order.seed, draw.epoch, image, repeat, 1])
+            rng = np.random.default_rng([self.sampler.seed, draw.epoch, image, repeat, 1])
             seeds.append(int(rng.integers(2**31)))
             samples.append(
                 self.pipeline.run(
@@ -133,4 +141,5 @@ class Steps(Dataset[list[Packed] | str]):
 def _start_worker(_: int) -> None:
     cv2.setNumThreads(0)
     gc.freeze()  # or each collection would copy the pages of every object inherited by fork
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the trainer saves first, then stops its workers
+    for number in signal.SIGINT, signal.SIGTERM:  # the trainer saves first, then stops its workers
+        signal.signal(number, signal.SIG_IGN)

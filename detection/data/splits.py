@@ -11,14 +11,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from detaug.augment.errors import InputError
+from detaug.detection.data.checks.findings import counted
+from detaug.detection.data.checks.leaks import leaks, without
+from detaug.detection.data.checks.seen import SeenImages
+from detaug.detection.data.checks.sources import find_sources, stable_names
 from detaug.detection.data.contents import content_hash
 from detaug.detection.data.dataset import Dataset, join
-from detaug.detection.data.findings import counted
+from detaug.detection.data.images.probes import Probes
 from detaug.detection.data.index import Split
-from detaug.detection.data.leaks import leaks, without
 from detaug.detection.data.names import role
-from detaug.detection.data.seen import SeenImages
-from detaug.detection.data.sources import find_sources, stable_names
 
 logger = logging.getLogger(__name__)
 
@@ -206,14 +207,16 @@ def align(split: Split, classes: Sequence[str]) -> Split:
     return split.with_classes([*classes, *(name for name in split.classes if name not in known)])
 
 
-def fingerprint(split: Split) -> str:
+def fingerprint(split: Split, probes: Probes | None = None) -> str:
     """Hash names, annotations and image bytes, but not where the folder lies."""
     digest = hashlib.sha256(
         json.dumps([split.classes, stable_names(split, format_1=True)]).encode()
     )
-    for array in (split.sizes, split.offsets, split.boxes, split.labels, split.areas):
+    for array in (split.sizes, split.offsets, split.boxes, split.labels, split.objects.areas):
         digest.update(array.tobytes())
-    digest.update(split.crowd.tobytes() + split.difficult.tobytes())
+    digest.update(split.objects.crowd.tobytes() + split.objects.difficult.tobytes())
+    paths = split.paths.tolist()
     with ThreadPoolExecutor() as pool:
-        digest.update(b"".join(pool.map(content_hash, split.paths.tolist())))
+        known = [getattr(header, "checksum", b"") for header in probes.of(paths)] if probes else []
+        digest.update(b"".join(known or pool.map(content_hash, paths)))
     return digest.hexdigest()[:16]

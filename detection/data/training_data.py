@@ -1,29 +1,31 @@
 """The images that a run trains and validates on."""
 
+import copy
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from detaug.augment.errors import InputError
-from detaug.detection.data.bands import Decoding
-from detaug.detection.data.class_names import mirror_labels, require_classes
+from detaug.detection.data.checks.class_names import mirror_labels, require_classes
+from detaug.detection.data.checks.findings import Findings, by_kind, counted, digest
+from detaug.detection.data.checks.fingerprints import Fingerprints
+from detaug.detection.data.checks.leaks import report_shared_sources
+from detaug.detection.data.checks.seen import SeenImages
+from detaug.detection.data.checks.survey import report_missing_classes, report_small_objects
+from detaug.detection.data.checks.verify import fitted_decoding, prepared
+from detaug.detection.data.contents import stamp
 from detaug.detection.data.dataset import Dataset
-from detaug.detection.data.findings import Findings, by_kind, counted, digest
-from detaug.detection.data.fingerprints import Fingerprints
+from detaug.detection.data.images.bands import Decoding
+from detaug.detection.data.images.decode import Header
+from detaug.detection.data.images.probes import Probes
 from detaug.detection.data.index import Split, require_objects
-from detaug.detection.data.leaks import report_shared_sources
 from detaug.detection.data.load import read_dataset
-from detaug.detection.data.probes import Probes
 from detaug.detection.data.samples import Samples
-from detaug.detection.data.seen import SeenImages
 from detaug.detection.data.splits import HELD_OUT_SUFFIX, choose_splits, fingerprint
-from detaug.detection.data.survey import report_missing_classes, report_small_objects
-from detaug.detection.data.verify import fitted_decoding, prepared
 from detaug.detection.settings import DataSettings
 
 log = logging.getLogger(__name__)
@@ -49,6 +51,8 @@ class TrainingData:
         probes = probes or Probes(train.decoding)
         own = SeenImages(Fingerprints.of(train, probes), Fingerprints.of(val, probes), val.name)
         self.seen = own.after(inherited)
+        self._stamps = self._stamped()
+        self.identity = data_identity({"training": train, "validation": val}, mirrored, probes)
         self._samples: dict[tuple[bool, int | None], Samples] = {}
 
     @classmethod
@@ -63,31 +67,36 @@ class TrainingData:
         mirrored = mirrored_labels(dataset, settings)
         return cls(train, val, settings.cache_mb, mirrored, dataset.probes, seen)
 
-    @cached_property
-    def identity(self) -> dict[str, str]:
-        """What a checkpoint keeps to tell whether it is resumed on the same data."""
-        identity = {"the classes": ", ".join(self.train.classes)}
-        for role, split in (("training", self.train), ("validation", self.val)):
-            identity[f"the {role} split"] = f"{len(split)} images with {len(split.boxes)} boxes"
-            identity[f"the {role} split's checksum (pixels, boxes, labels)"] = fingerprint(split)
-        return identity
+    def as_found_here(self) -> Self:
+        """The same choice of images on another machine, whose files must be looked at again."""
+        here = copy.copy(self)
+        here._stamps, here._samples = self._stamped(), {}
+        checked = data_identity({"training": self.train, "validation": self.val})
+        here.identity = self.identity | checked
+        return here
 
-    @property
-    def fingerprint(self) -> str:
-        return "/".join(self.identity.values())
+    def require_unchanged(self, cached_too: bool = False) -> None:
+        """Refuse to go on if a file has been written to since it was checked, and may be read."""
+        if cached_too or not all(samples.cache for samples in self._samples.values()):
+            stamps = self._stamped()
+            if changed := next(
+                (path for path in stamps if stamps[path] != self._stamps[path]), None
+            ):
+                raise InputError(
+                    f"{changed} has changed since the run began, so nothing more is saved. With "
+                    "the images as they were, it can go on from its last checkpoint."
+                )
 
-    def change_since(self, identity: dict[str, str]) -> str | None:
-        changes = (
-            f"{what} changed from {identity[what]} to {now}"
-            for what, now in self.identity.items()
-            if identity[what] != now
-        )
-        return next(changes, None)
+    def _stamped(self) -> dict[str, tuple[int, int] | None]:
+        return {
+            path: stamp(path) for path in [*self.train.paths.tolist(), *self.val.paths.tolist()]
+        }
 
     def samples(self, long_side: int | None, *, training: bool) -> Samples:
         if (training, long_side) not in self._samples:
             split = self.train if training else self.val
             self._samples[training, long_side] = Samples(split, long_side, self.cache_mb)
+            self.require_unchanged(cached_too=True)
         return self._samples[training, long_side]
 
     def object_sizes(self, image_size: int) -> NDArray[np.float64]:
@@ -96,6 +105,28 @@ class TrainingData:
         scale = image_size / split.sizes.max(1, keepdims=True)[split.owners]
         sizes: NDArray[np.float64] = (split.boxes[:, 2:] - split.boxes[:, :2]) * scale
         return sizes[~split.ignored]
+
+
+def data_identity(
+    splits: Mapping[str, Split],
+    mirrored: Sequence[tuple[int, int]] = (),
+    probes: Probes | None = None,
+) -> dict[str, str]:
+    """The content of some splits by their roles, and whatever is unusual in how it is read."""
+    train = splits["training"]
+    identity = {"the classes": ", ".join(train.classes)}
+    for role, split in splits.items():
+        identity[f"the {role} split"] = f"{len(split)} images with {len(split.boxes)} boxes"
+        identity[f"the {role} split's checksum (pixels, boxes, labels)"] = fingerprint(
+            split, probes
+        )
+    headers = probes.of(train.paths.tolist()) if probes else []
+    unusual = {
+        "the range of deep pixels": train.decoding.pixel_range,
+        "the number of bands": sorted({h.bands for h in headers if isinstance(h, Header)} - {1, 3}),
+        "the mirrored classes": list(mirrored),
+    }
+    return identity | {key: str(value) for key, value in unusual.items() if value}
 
 
 def open_dataset(settings: DataSettings, decoding: Decoding | None = None) -> Dataset:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from detaug.detection.data.findings import FileError
+from detaug.detection.data.checks.findings import FileError
 from detaug.detection.outputs import RESULTS_MARKER
 
 # HEIC is listed so that such a photo is reported as unreadable, not overlooked.

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from detaug.detection.data.index import Split
 from detaug.detection.evaluation.detections import Detections
-from detaug.detection.evaluation.matching import box_areas, finite, image_ranks, select, xywh
+from detaug.detection.evaluation.matching import box_areas, finite, image_ranks, xywh
 from detaug.detection.evaluation.scores import AREAS_PX, Scores, mean_of_known, summarise
 
 # COCO has no "difficult" flag, and a crowd region would excuse every detection inside it. An
@@ -23,14 +23,14 @@ Columns = dict[str, NDArray[Any]]
 
 def coco_scores(split: Split, detections: Detections, limit: int, official: bool) -> Scores:
     """Score up to `limit` detections of each class in each image."""
-    split, found = split.with_regions_by_class(), select(detections, finite(detections))
+    split, found = split.with_regions_by_class(), detections[finite(detections)]
     ranks = image_ranks(split) + 1
     truth: Columns = {
         "image_id": ranks[split.owners],
         "category_id": split.labels + 1,
         "bbox": xywh(split.boxes),
-        "area": np.where(split.difficult, _OUTSIDE_EVERY_SIZE, split.areas),
-        "iscrowd": split.crowd.astype(int),
+        "area": np.where(split.objects.difficult, _OUTSIDE_EVERY_SIZE, split.objects.areas),
+        "iscrowd": split.objects.crowd.astype(int),
     }
     results: Columns = {
         "image_id": ranks[found.images],

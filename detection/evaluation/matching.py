@@ -39,8 +39,8 @@ class Matches:
 
 def match(split: Split, detections: Detections, *, any_class: bool = False) -> Matches:
     """Find each detection's nearest object in its image, of its own class unless `any_class`."""
-    found = select(detections, finite(detections))
-    found = select(found, np.lexsort((image_ranks(split)[found.images], -found.scores)))
+    found = detections[finite(detections)]
+    found = found[np.lexsort((image_ranks(split)[found.images], -found.scores))]
     width = 0 if any_class else len(split.classes)
     keys = found.images * width + found.labels if width else found.images
     objects, ious = _nearest(found.boxes, keys, split, width, crowd=False)
@@ -71,15 +71,6 @@ def finite(detections: Detections) -> NDArray[np.bool_]:
     return usable
 
 
-def select(detections: Detections, rows: NDArray[np.int64] | NDArray[np.bool_]) -> Detections:
-    return Detections(
-        detections.images[rows],
-        detections.boxes[rows],
-        detections.scores[rows],
-        detections.labels[rows],
-    )
-
-
 def box_areas(boxes: NDArray[np.float64]) -> NDArray[np.float64]:
     return (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])
 
@@ -98,7 +89,7 @@ def _nearest(
 ) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
     """Return, for each box, the row and overlap of the best object that has the same key."""
     object_keys = split.owners * width + split.labels if width else split.owners
-    rows = np.flatnonzero(split.crowd == crowd)
+    rows = np.flatnonzero(split.objects.crowd == crowd)
     rows = rows[np.argsort(object_keys[rows], kind="stable")]
     cursor = np.searchsorted(object_keys[rows], keys, side="left")
     end = np.searchsorted(object_keys[rows], keys, side="right")

@@ -7,13 +7,13 @@ from numpy.typing import NDArray
 
 from detaug.detection.data.index import Split
 from detaug.detection.evaluation.detections import Detections
-from detaug.detection.evaluation.matching import match, select
+from detaug.detection.evaluation.matching import match
 
 NOTHING = -1
 
 
 @dataclass(frozen=True, slots=True)
-class Outcomes:
+class Mistakes:
     """One row for each object that counts, and one for each false alarm."""
 
     images: NDArray[np.int64]
@@ -47,18 +47,18 @@ class Outcomes:
         return [int(image) for image in order if mistakes[image]]
 
 
-def outcomes(split: Split, detections: Detections, threshold: float) -> Outcomes:
+def outcomes(split: Split, detections: Detections, threshold: float) -> Mistakes:
     """Pair objects with detections at IoU 0.5: of their own class first, and then of any."""
-    first = match(split, select(detections, detections.scores >= threshold))
+    first = match(split, detections[detections.scores >= threshold])
     hits, false_alarms = first.judge()
     guesses = np.full(len(split.labels), NOTHING)
     guesses[first.objects[hits]] = first.detections.labels[hits]
     unfound = ~split.ignored & (guesses == NOTHING)
-    second = match(split.with_rows(unfound), select(first.detections, false_alarms), any_class=True)
+    second = match(split.with_rows(unfound), first.detections[false_alarms], any_class=True)
     paired, _ = second.judge()
     guesses[np.flatnonzero(unfound)[second.objects[paired]]] = second.detections.labels[paired]
-    strays, counted = select(second.detections, ~paired), ~split.ignored
-    return Outcomes(
+    strays, counted = second.detections[~paired], ~split.ignored
+    return Mistakes(
         images=np.concatenate([split.owners[counted], strays.images]),
         boxes=np.concatenate([split.boxes[counted], strays.boxes]),
         truths=np.concatenate([split.labels[counted], np.full(len(strays.images), NOTHING)]),

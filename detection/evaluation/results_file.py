@@ -13,10 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from detaug.augment.errors import InputError, existing
-from detaug.detection.data.coco_json import parse
+from detaug.detection.data.formats.coco.document import parse
 from detaug.detection.data.index import Split
 from detaug.detection.evaluation.detections import Detections
-from detaug.detection.evaluation.matching import finite, match, select, xywh
+from detaug.detection.evaluation.matching import finite, match, xywh
 
 log = logging.getLogger(__name__)
 
@@ -74,12 +74,12 @@ def read_results(path: Path, split: Split) -> Detections:
         if _agreement(split, found) <= 0.5:  # else it is a detector that knows more classes
             raise InputError(f"{path}: {cause} Number the classes as the data set does.")
         log.warning(f"{path}: {cause} Detections of unknown classes left out: {strays.sum():,}.")
-    return select(found, ~strays)
+    return found[~strays]
 
 
 def results_json(split: Split, detections: Detections) -> bytes:
     """Write detections with the image and category ids of the data set's own files."""
-    found = select(detections, finite(detections))
+    found = detections[finite(detections)]
     columns = (
         split.image_ids[found.images].tolist(),
         [split.category_ids[label] for label in found.labels.tolist()],

@@ -13,6 +13,8 @@ from detaug.detection.evaluation.voc import voc_scores
 
 __all__ = ["Metric", "Scores", "best_threshold", "detection_limit", "score"]
 
+USUAL_LIMIT = 100
+
 
 def score(
     split: Split,
@@ -27,14 +29,14 @@ def score(
     """
     require_objects(split)
     if metric == "coco":
-        return coco_scores(split, detections, max_detections or detection_limit(split), official)
+        return coco_scores(split, detections, detection_limit(split, max_detections), official)
     if split.inclusive:  # the devkit counts both end pixels of a detection too
         first_pixel = (1, 1, 0, 0)
-        split = replace(split, boxes=split.boxes - first_pixel)
+        split = split.with_columns(boxes=split.boxes - first_pixel)
         detections = replace(detections, boxes=detections.boxes - first_pixel)
     return voc_scores(match(split, detections), metric)
 
 
-def detection_limit(split: Split) -> int:
-    """Detections allowed in an image: 100, raised to fit the most crowded one."""
-    return int(np.diff(split.offsets).max(initial=100))
+def detection_limit(split: Split, chosen: int | None = None) -> int:
+    """Detections allowed in an image: unless `chosen`, 100, raised to fit the most crowded one."""
+    return chosen or int(np.diff(split.offsets).max(initial=USUAL_LIMIT))

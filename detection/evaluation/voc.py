@@ -34,7 +34,7 @@ def precision_curves(
 ) -> dict[int, tuple[NDArray[np.float64], int]]:
     """Map each class with objects to the best precision from each hit on, and its object count."""
     split, found = matches.split, matches.detections
-    ignored = split.ignored | _outside(split.areas, areas_px)
+    ignored = split.ignored | _outside(split.objects.areas, areas_px)
     hits, false_alarms = matches.judge(iou, ignored)
     if areas_px:
         false_alarms &= ~_outside(box_areas(found.boxes), areas_px)

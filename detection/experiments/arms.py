@@ -10,6 +10,7 @@ from typing import Any
 from detaug.augment import policy_document
 from detaug.augment.errors import InputError
 from detaug.detection.config import Config, load_config
+from detaug.detection.training.identity import config_identity
 
 MAX_ARMS = 200
 
@@ -107,7 +108,7 @@ def _named(sources: Sequence[str | Mapping[str, Any]]) -> list[tuple[str, dict[s
 
 
 def _refuse_repeats(arms: Sequence[Arm]) -> None:
-    essentials = [(arm.name, arm.config.essentials()) for arm in arms]
+    essentials = [(arm.name, config_identity(arm.config)) for arm in arms]
     for (name, ours), (other, theirs) in combinations(essentials, 2):
         if ours == theirs:
             raise InputError(f"{name!r} and {other!r} would train the same runs. Leave one out.")

@@ -14,15 +14,14 @@ from detaug.augment import Pipeline
 from detaug.augment.draft import Draft
 from detaug.augment.policies import all_steps
 from detaug.augment.registry import find_op
-from detaug.augment.sample import IGNORED
 from detaug.augment.visibility import Visibility
-from detaug.detection.data.batches import canvas_for, fitted
+from detaug.detection.data.checks.verify import fitted_decoding, prepared
 from detaug.detection.data.dataset import Dataset
 from detaug.detection.data.index import Split
+from detaug.detection.data.sampler import canvas_for, fitted
 from detaug.detection.data.samples import Samples, needed_long_side
 from detaug.detection.data.splits import default_train, evaluation_split
-from detaug.detection.data.verify import fitted_decoding, prepared
-from detaug.detection.reports.progress import progress_bar
+from detaug.detection.progress import progress_bar
 
 FATES = ("dropped", "cut", "hidden")
 SIZES = ("small", "medium", "large")
@@ -36,7 +35,7 @@ _ENOUGH = 20  # fewer cases than this support no warning
 
 
 @dataclass
-class Tally:
+class BoxCounts:
     """Box draws of one class and size, and for each fate a count by the operation responsible."""
 
     boxes: int = 0
@@ -59,11 +58,11 @@ class Audit:
     images: int
     draws: int
     # By label and size; None stands for all of them.
-    tallies: defaultdict[tuple[int | None, int | None], Tally]
+    tallies: defaultdict[tuple[int | None, int | None], BoxCounts]
     crops_wanted: float = 0
     crops_made: int = 0
 
-    def rows(self) -> Iterator[tuple[str | None, str | None, Tally]]:
+    def rows(self) -> Iterator[tuple[str | None, str | None, BoxCounts]]:
         for label in (*range(len(self.classes)), None):
             for size in (*range(len(SIZES)), None):
                 if tally := self.tallies.get((label, size)):
@@ -140,21 +139,22 @@ def audit(
     # Only a plug-in can move boxes by what it sees, so the others need no image decoded.
     samples = training_samples(split, pipeline, Samples if "plugin" in families else _Blanks)
     order = np.random.default_rng(seed).permutation(len(split))
-    result = Audit(split.classes, min(draws, len(split)), draws, defaultdict(Tally))
-    sizes = np.searchsorted(_SIZE_LIMITS, split.areas, side="right")
+    result = Audit(split.classes, min(draws, len(split)), draws, defaultdict(BoxCounts))
+    sizes = np.searchsorted(_SIZE_LIMITS, split.objects.areas, side="right")
     with progress_bar("Auditing", draws) as advance:
         for number, image in enumerate(np.resize(order, draws).tolist()):
             draft = training_draw(
                 pipeline, samples, image, [seed, number], square=square, watch=True
             )
             rows = split.rows(image)
-            counted = np.flatnonzero(~(split.crowd[rows] | split.difficult[rows])).tolist()
+            counted = np.flatnonzero(~split.ignored[rows]).tolist()
             labels, buckets = split.labels[rows].tolist(), sizes[rows].tolist()
             assert draft.visibility
             if any(choice.op == "rare_classes" and choice.acted for choice in draft.choices):
                 counted = []  # another image took this one's turn, which harms no box
-            for label in draft.scene.labels[draft.ids >= len(labels)].tolist():
-                for key in product((label, None), [None]) if label != IGNORED else ():
+            added = (draft.ids >= len(labels)) & ~draft.scene.instances.ignored
+            for label in draft.scene.labels[added].tolist():
+                for key in product((label, None), [None]):
                     result.tallies[key].added += 1
             for box in counted:
                 fates = list(_fates(draft.visibility, box))

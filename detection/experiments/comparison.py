@@ -45,6 +45,7 @@ class Row:
 class Comparison:
     rows: list[Row]
     val: Split
+    report: Path | None = None  # its page, once that is written
 
     @property
     def name(self) -> str:

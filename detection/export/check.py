@@ -13,13 +13,13 @@ import onnxruntime
 from numpy.typing import NDArray
 
 from detaug.augment.errors import InputError
-from detaug.detection.data.bands import Decoding, Raster
-from detaug.detection.data.batches import canvas_for, fitted
-from detaug.detection.data.images import read_image
+from detaug.detection.data.images.bands import Decoding, Raster
+from detaug.detection.data.images.decode import read_image
+from detaug.detection.data.sampler import canvas_for, fitted
 from detaug.detection.data.synthetic import make_shapes
-from detaug.detection.evaluation.detections import Detections
-from detaug.detection.evaluation.scoring import detection_limit
-from detaug.detection.inference import USUAL_LIMIT, Predictor, joined, just_below
+from detaug.detection.evaluation.detections import Detections, in_image_order
+from detaug.detection.evaluation.scoring import USUAL_LIMIT
+from detaug.detection.inference.predictor import Predictor, just_below
 
 log = logging.getLogger(__name__)
 
@@ -46,10 +46,13 @@ class Agreement:
 
 def trial_images(predictor: Predictor) -> tuple[list[NDArray[np.uint8]], int]:
     """Validation images, or else generated ones, in several shapes; and a limit that fits them."""
-    size, limit = predictor.config.data.image_size, USUAL_LIMIT
+    size, limit = (
+        predictor.config.data.image_size,
+        predictor.config.eval.max_detections or USUAL_LIMIT,
+    )
     try:
         split = predictor.validation_split()
-        limit = detection_limit(split)
+        limit = predictor.limit(split)
         busiest = np.argsort(-np.diff(split.offsets), kind="stable")[: len(_SHAPES)]
         images = [split.image(int(i), size) for i in np.resize(busiest, len(_SHAPES))]
     except (InputError, OSError):
@@ -95,7 +98,7 @@ def run_model(model: onnx.ModelProto, images: Sequence[Raster]) -> Detections:
     providers = ["CPUExecutionProvider"]
     session = onnxruntime.InferenceSession(model.SerializeToString(), providers=providers)
     outputs = (session.run(["boxes", "scores", "labels"], {"image": image}) for image in images)
-    return joined([Detections(np.full(len(o[0]), i), *o) for i, o in enumerate(outputs)])
+    return in_image_order([Detections(np.full(len(o[0]), i), *o) for i, o in enumerate(outputs)])
 
 
 def agreement(ours: Detections, theirs: Detections, threshold: float) -> Agreement:

@@ -13,10 +13,10 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from detaug.augment.steps import MEAN_COLOUR
-from detaug.detection.data.bands import ORDINARY, Decoding
-from detaug.detection.data.batches import STRIDE
-from detaug.detection.inference import just_below
-from detaug.detection.models.interface import Detector, Found
+from detaug.detection.data.images.bands import ORDINARY, Decoding
+from detaug.detection.data.sampler import STRIDE
+from detaug.detection.inference.predictor import just_below
+from detaug.detection.models.interface import Detector, ImageDetections
 
 OPSET = 17
 
@@ -29,7 +29,7 @@ class WholeImage(nn.Module):
         self.decoding = decoding
         self.detector, self.image_size, self.limit = detector, image_size, limit
 
-    def forward(self, image: Tensor, threshold: Tensor) -> Found:
+    def forward(self, image: Tensor, threshold: Tensor) -> ImageDetections:
         if self.decoding.bands or self.decoding.pixel_range:
             image = _to_rgb(image, self.decoding)
         size = torch._shape_as_tensor(image)[:2].flip(0)
@@ -45,7 +45,7 @@ class WholeImage(nn.Module):
         [found] = self.detector.detect(padded[None], content, threshold, self.limit)  # type: ignore[arg-type]
         boxes = torch.minimum(found.boxes * (original / content.repeat(1, 2)), original)
         real = (boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])
-        return Found(boxes[real], found.scores[real], found.labels[real])
+        return ImageDetections(boxes[real], found.scores[real], found.labels[real])
 
 
 def _to_rgb(image: Tensor, decoding: Decoding) -> Tensor:
@@ -110,7 +110,7 @@ def trace(
     image = torch.zeros(shape, dtype=torch.float32 if decoding.pixel_range else torch.uint8)
     example = image, torch.tensor(0.5)
     bands = {2: "bands"} if decoding.bands or decoding.pixel_range else {}
-    axes = {name: {0: "detections"} for name in Found._fields}
+    axes = {name: {0: "detections"} for name in ImageDetections._fields}
     # The tracing exporter follows sizes computed from the input, in a second or two.
     with warnings.catch_warnings(action="ignore"), torch.no_grad(), _OnnxFriendly():
         torch.onnx.export(

@@ -30,10 +30,10 @@ def export(
 
     import onnx
 
-    from detaug.detection.data.bands import to_rgb
+    from detaug.detection.data.images.bands import to_rgb
     from detaug.detection.devices import choose_compute
     from detaug.detection.export import check, graph
-    from detaug.detection.inference import Predictor
+    from detaug.detection.inference.predictor import Predictor
 
     predictor = replace(Predictor.load(checkpoint, "cpu"), compute=choose_compute("cpu", "fp32"))
     threshold, size = predictor.checked_threshold(threshold), predictor.config.data.image_size
@@ -41,7 +41,7 @@ def export(
     decoding = predictor.decoding
     stored = [check.as_stored(image, decoding) for image in images]
     images = [to_rgb(s[..., decoding.positions(s.shape[2])], decoding.pixel_range) for s in stored]
-    limit = limit or predictor.config.eval.max_detections or fitting_limit
+    limit = limit or fitting_limit
     expected = check.references(predictor, images, threshold, limit)
     if not any(len(found.scores) for found in expected.values()):
         raise InputError(f"{checkpoint}: it detects nothing at any threshold. Train it again.")

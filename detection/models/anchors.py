@@ -1,16 +1,19 @@
 """Anchor shapes, standard or fitted to the data, and their layout over feature maps."""
 
 import warnings
+from abc import abstractmethod
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from detaug.detection.models.sparse import tracing
+from detaug.augment.errors import InputError
+from detaug.detection.models.interface import Detector
+from detaug.detection.models.levels import tracing
 from detaug.detection.settings import AnchorShapes, ModelSettings
 
 _RATIOS = (0.5, 1.0, 2.0)  # height over width
@@ -22,19 +25,36 @@ class Anchors(NamedTuple):
     per_cell: int
 
 
-def anchor_shapes(settings: ModelSettings, objects: NDArray[np.float64]) -> AnchorShapes:
-    """Resolve `settings.anchors`, given the objects' (m, 2) sizes as the network will see them."""
-    if settings.anchors == "kmeans":
-        return _fitted(objects, settings.levels, settings.anchors_per_level)
-    if settings.anchors != "standard":
-        return settings.anchors
-    if settings.arch == "faster_rcnn":
-        return tuple(_shapes([8 * 2**level]) for level in settings.levels)
-    octave = (1, 2 ** (1 / 3), 2 ** (2 / 3))
-    return tuple(_shapes([int(4 * 2**level * s) for s in octave]) for level in settings.levels)
+class AnchorDetector(Detector):
+    """A detector with anchors on the levels of a feature pyramid."""
+
+    usual_levels: ClassVar[tuple[int, int]] = (3, 7)
+
+    @staticmethod
+    @abstractmethod
+    def standard_anchors(level: int) -> tuple[tuple[float, float], ...]:
+        """The widths and heights of one level's anchors."""
+
+    @classmethod
+    def fit(cls, settings: ModelSettings, objects: NDArray[np.float64]) -> ModelSettings:
+        first, last = cls.usual_levels
+        levels = range(settings.first_level or first, 1 + (last if settings.extra_levels else 5))
+        shapes = settings.anchors
+        if shapes == "kmeans":
+            shapes = _fitted(objects, levels, settings.anchors_per_level)
+        elif shapes == "standard":
+            shapes = tuple(map(cls.standard_anchors, levels))
+        elif len(shapes) != len(levels) or len(set(map(len, shapes))) != 1 or not shapes[0]:
+            raise InputError(f"model.anchors needs {len(levels)} lists of one length.")
+        return settings.model_copy(update={"anchors": shapes, "first_level": levels[0]})
+
+    def __init__(self, settings: ModelSettings, classes: int) -> None:
+        super().__init__()
+        assert not isinstance(settings.anchors, str), "fit the settings first"
+        self.settings, self.shapes, self.classes = settings.own, settings.anchors, classes
 
 
-def _shapes(sides: Sequence[int]) -> tuple[tuple[float, float], ...]:
+def three_ratios(sides: Sequence[int]) -> tuple[tuple[float, float], ...]:
     # Whole half-sides, as torchvision's trained weights expect.
     return tuple(
         (2.0 * round(side / ratio**0.5 / 2), 2.0 * round(side * ratio**0.5 / 2))

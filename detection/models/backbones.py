@@ -23,7 +23,7 @@ class Backbone(nn.Module):
 
     def __init__(self, settings: ModelSettings) -> None:
         super().__init__()
-        self.strides = [2**level for level in range(settings.levels[0], 6)]
+        self.strides = [2**level for level in range(settings.first_level or 3, 6)]
         body = create_body(settings.backbone, settings.pretrained, self.strides)
         by_stride = {stride: index for index, stride in enumerate(body.strides)}
         self.used = [by_stride[stride] for stride in self.strides]

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torchvision.ops import FrozenBatchNorm2d
 
-from detaug.detection.models.depthwise import conv2d
+from detaug.detection.models.cpu.depthwise import conv2d
 
 
 class FrozenNorm(FrozenBatchNorm2d):  # type: ignore[misc]

@@ -82,7 +82,7 @@ def from_state(document: Mapping[str, Any], place: str, published: bool = False)
 
     architecture = resolve(ModelSettings(arch=arch, backbone="resnet50"), np.empty((0, 2)))
     model = build_detector(architecture, len(classes), load_backbone=False)
-    state |= dict(model.backbone.named_buffers("backbone", recurse=False))
+    state |= dict(model.get_submodule("backbone").named_buffers("backbone", recurse=False))
     if difference := first_difference(state, model.state_dict()):
         raise InputError(f"{place}: a variant that detaug lacks, as {difference}. {_SUPPORTED}")
     if published:

@@ -1,27 +1,23 @@
-"""What every detector takes and gives."""
+"""What every detector takes and gives, and how one is registered."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from torchvision.ops import batched_nms
 
-from detaug.detection.models.backbones import Backbone
+from detaug.detection.data.loader import Batch
+from detaug.detection.settings import DETECTORS, ModelSettings, Section, TrainSettings
 
-PADDING = -2  # the label of an unused row
 NMS_IOU = 0.5
 
 
-class Batch(NamedTuple):
-    images: Tensor  # (B, H, W, 3) uint8, RGB
-    boxes: Tensor  # (B, G, 4) float32, xyxy pixel edges; G is at least 1
-    labels: Tensor  # (B, G) int64: a class from 0, IGNORED or PADDING
-    seeds: Tensor  # (B,) int64 under 2^31: each image's own randomness
-
-
-class Found(NamedTuple):
-    """One image's detections, best first."""
+class ImageDetections(NamedTuple):
+    """Best first."""
 
     boxes: Tensor  # (K, 4) float32
     scores: Tensor  # (K,)
@@ -29,25 +25,56 @@ class Found(NamedTuple):
 
 
 class Detector(nn.Module, ABC):
-    """Layers may run in low precision; anchors, matching, boxes and losses are always fp32."""
+    """Built as `Detector(settings, classes)`. Layers may run in low precision, but not losses."""
 
-    backbone: Backbone
+    Settings: ClassVar[type[Section]] = Section  # its own, as `model.NAME.*`
+    structure: ClassVar[tuple[str, ...]] = ()  # those of them that trained weights are tied to
+
+    @classmethod
+    def fit(cls, settings: ModelSettings, objects: NDArray[np.float64]) -> ModelSettings:
+        """Fill in what depends on the (m, 2) sizes of the objects. Checkpoints keep the result."""
+        return settings
 
     @abstractmethod
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         """Return the named losses, each a mean over the batch."""
 
     @abstractmethod
-    def detect(self, images: Tensor, sizes: Tensor, min_score: float, limit: int) -> list[Found]:
+    def detect(
+        self, images: Tensor, sizes: Tensor, min_score: float, limit: int
+    ) -> list[ImageDetections]:
         """Detect in padded images, whose content has the (B, 2) widths and heights `sizes`."""
 
-    @abstractmethod
     def class_rows(self) -> dict[str, Tensor]:
         """For each class-specific parameter, a (classes, n) table of the rows that a class owns."""
+        return {}
+
+    def parameter_groups(self, settings: TrainSettings) -> list[dict[str, Any]]:
+        """The optimiser's groups, each with its `weight_decay` and a `factor` of the rate."""
+        kinds: dict[tuple[float, float], list[nn.Parameter]] = {}
+        for name, parameter in self.named_parameters():
+            if parameter.requires_grad:
+                factor = settings.backbone_lr_factor if "backbone.body." in name else 1.0
+                decay = settings.weight_decay if parameter.ndim > 1 else 0.0
+                kinds.setdefault((factor, decay), []).append(parameter)
+        return [{"params": own, "factor": f, "weight_decay": d} for (f, d), own in kinds.items()]
 
 
-def suppress(found: Found, limit: int) -> Found:
+Kind = TypeVar("Kind", bound=type[Detector])
+
+
+def detector(name: str) -> Callable[[Kind], Kind]:
+    """Register a subclass of `Detector`, so that `model.arch` can name it."""
+
+    def register(kind: Kind) -> Kind:
+        DETECTORS.add(name, kind, kind.__module__)
+        return kind
+
+    return register
+
+
+def suppress(found: ImageDetections, limit: int) -> ImageDetections:
     """Non-maximum suppression within each class."""
     with torch.autocast(found.boxes.device.type, enabled=False):
         keep = batched_nms(*found, NMS_IOU)[:limit]
-    return Found(*(values[keep] for values in found))
+    return ImageDetections(*(values[keep] for values in found))

@@ -6,17 +6,17 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from detaug.augment.sample import IGNORED
+from detaug.detection.data.index import IGNORED
+from detaug.detection.data.loader import Batch
 from detaug.detection.models.anchors import Anchors
 from detaug.detection.models.boxes import area, centre, intersection, iou, take
-from detaug.detection.models.interface import Batch
-from detaug.detection.models.sparse import shapes_may_vary
+from detaug.detection.models.cpu.sparse import may_hold_any
 
 _OBJECTS_AT_ONCE = 32  # bounds the (batch, objects, anchors) tables in crowded images
 _NEAREST_CELLS = 9
 
 
-class Matches(NamedTuple):
+class Assignment(NamedTuple):
     """Each is (B, N). A candidate that is neither positive nor negative teaches nothing."""
 
     objects: Tensor  # the row in the batch's boxes; meaningful where positive
@@ -31,7 +31,7 @@ class Matches(NamedTuple):
 
 def match_by_iou(
     candidates: Tensor, batch: Batch, positive_iou: float, negative_iou: float, *, rescue: bool
-) -> Matches:
+) -> Assignment:
     """Match (N, 4) or (B, N, 4) candidates. With `rescue`, an object's best ones always count."""
     best = _Best(candidates, batch)
     rescued = torch.zeros_like(best.hidden)
@@ -41,10 +41,12 @@ def match_by_iou(
             highest = overlaps.amax(2, keepdim=True).clamp(min=1e-9)
             rescued |= (overlaps >= highest).any(1)
     positive = (best.overlap >= positive_iou) | rescued
-    return Matches(best.objects, positive, (best.overlap < negative_iou) & ~positive & ~best.hidden)
+    return Assignment(
+        best.objects, positive, (best.overlap < negative_iou) & ~positive & ~best.hidden
+    )
 
 
-def match_adaptively(anchors: Anchors, batch: Batch) -> Matches:
+def match_adaptively(anchors: Anchors, batch: Batch) -> Assignment:
     """ATSS: among the anchors near an object, take those that overlap it unusually well."""
     best = _Best(anchors.boxes, batch)
     step = anchors.per_cell
@@ -66,7 +68,7 @@ def match_adaptively(anchors: Anchors, batch: Batch) -> Matches:
         good |= values >= values.amax(2, keepdim=True)  # a tiny object may contain no centre
         best.update(start, torch.zeros_like(overlaps).scatter_(2, near, values * good))
     positive = best.overlap > 0
-    return Matches(best.objects, positive, ~positive & ~best.hidden)
+    return Assignment(best.objects, positive, ~positive & ~best.hidden)
 
 
 class _Best:
@@ -85,7 +87,7 @@ class _Best:
             boxes = self.batch.boxes[:, start : start + _OBJECTS_AT_ONCE]
             labels = self.batch.labels[:, start : start + _OBJECTS_AT_ONCE, None]
             ignored = labels == IGNORED
-            if not shapes_may_vary(boxes) or ignored.any():
+            if may_hold_any(ignored):
                 covered = intersection(boxes[:, :, None], self.candidates)
                 self.hidden |= ((covered >= area(self.candidates) / 2) & ignored).any(1)
             # An empty box overlaps nothing.
@@ -97,7 +99,9 @@ class _Best:
         self.overlap = torch.maximum(overlap, self.overlap)
 
 
-def sample(matches: Matches, seeds: Tensor, count: int, positives: int) -> tuple[Tensor, Matches]:
+def sample(
+    matches: Assignment, seeds: Tensor, count: int, positives: int
+) -> tuple[Tensor, Assignment]:
     """Draw up to `positives` positive candidates an image and fill up to `count` with negatives.
 
     Returns the (B, count) rows drawn and their matches.
@@ -109,7 +113,7 @@ def sample(matches: Matches, seeds: Tensor, count: int, positives: int) -> tuple
     priority = torch.where(chosen, keys + 2**32, torch.where(matches.negative, keys, -1))
     rows = priority.topk(min(count, total)).indices
     kept = (matches.objects, chosen, matches.negative)
-    return rows, Matches(*(values.gather(1, rows) for values in kept))
+    return rows, Assignment(*(values.gather(1, rows) for values in kept))
 
 
 def _random_keys(seeds: Tensor, count: int) -> Tensor:

@@ -8,11 +8,12 @@ from torch.nn import functional
 from torchvision.models.detection.rpn import RPNHead
 from torchvision.ops import nms
 
+from detaug.detection.data.loader import Batch
 from detaug.detection.models.anchors import Anchors
 from detaug.detection.models.boxes import clip, decode, encode, extent, take
-from detaug.detection.models.interface import Batch
-from detaug.detection.models.matching import Matches, match_by_iou, sample
-from detaug.detection.models.sparse import at_cells, by_cell, shapes_may_vary
+from detaug.detection.models.cpu.sparse import sampled_proposals
+from detaug.detection.models.levels import by_cell
+from detaug.detection.models.matching import Assignment, match_by_iou, sample
 
 PROPOSAL_NMS_IOU = 0.7
 
@@ -42,14 +43,7 @@ class ProposalNetwork(nn.Module):
         """Return the same outputs, detached, and the losses."""
         matches = match_by_iou(anchors.boxes, batch, 0.7, 0.3, rescue=True)
         rows, matches = sample(matches, batch.seeds, self.sampled, self.sampled // 2)
-        if shapes_may_vary(rows):
-            # Only the sampled anchors have a gradient, so only they need a backward pass.
-            with torch.no_grad():
-                logits, deltas = self(features)
-            own_logits, own_deltas = self._at(features, rows, anchors.per_cell)
-        else:
-            logits, deltas = self(features)
-            own_logits, own_deltas = take(logits, rows), take(deltas, rows)
+        logits, deltas, own_logits, own_deltas = sampled_proposals(self, features, rows)
         starts = anchors.boxes[rows]
         errors = functional.binary_cross_entropy_with_logits(
             own_logits, matches.positive.float(), reduction="none"
@@ -57,20 +51,11 @@ class ProposalNetwork(nn.Module):
         goal = encode(matches.targets(batch, starts)[0], starts)
         class_loss, box_loss = sampled_losses(matches, errors, own_deltas, goal)
         losses = {"proposal_class": class_loss, "proposal_box": box_loss}
-        return logits.detach(), deltas.detach(), losses
-
-    def _at(self, features: list[Tensor], rows: Tensor, per_cell: int) -> tuple[Tensor, Tensor]:
-        images = torch.arange(len(rows)).repeat_interleave(rows.shape[1])
-        hidden = at_cells([self.head.conv[0][0]], features, images, rows.flatten() // per_cell)
-        hidden = hidden.relu()[:, :, None, None]
-        pick = torch.arange(len(hidden)), rows.flatten() % per_cell
-        logits = self.head.cls_logits(hidden).view(-1, per_cell)[pick]
-        deltas = self.head.bbox_pred(hidden).view(-1, per_cell, 4)[pick]
-        return logits.float().view(rows.shape), deltas.float().view(*rows.shape, 4)
+        return logits, deltas, losses
 
 
 def sampled_losses(
-    matches: Matches, class_errors: Tensor, deltas: Tensor, goal: Tensor
+    matches: Assignment, class_errors: Tensor, deltas: Tensor, goal: Tensor
 ) -> tuple[Tensor, Tensor]:
     """Class and box losses, as means over everything sampled on all ranks."""
     taught = matches.positive | matches.negative

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from detaug.detection.models.boxes import area
-from detaug.detection.models.sparse import by_cell
+from detaug.detection.models.levels import by_cell
 
 POOLED = 7  # bins on each side
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from detaug.detection.models.anchors import Anchors
-from detaug.detection.models.interface import Found, suppress
+from detaug.detection.models.interface import ImageDetections, suppress
 
 CANDIDATES_PER_LEVEL = 1000
 
@@ -26,8 +26,8 @@ def best_by_level(values: Tensor, anchors: Anchors, limit: int) -> tuple[Tensor,
     return torch.cat(tops, 1), place // classes, place % classes
 
 
-def by_image(found: Found, passed: Tensor, limit: int) -> list[Found]:
+def by_image(found: ImageDetections, passed: Tensor, limit: int) -> list[ImageDetections]:
     """Share out the rows that the (B, K) mask `passed` picked, and suppress within each image."""
     counts = passed.sum(1).cpu().unbind()
     columns = (values.split(counts) for values in found)
-    return [suppress(Found(*image), limit) for image in zip(*columns, strict=True)]
+    return [suppress(ImageDetections(*image), limit) for image in zip(*columns, strict=True)]

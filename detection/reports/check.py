@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from detaug.detection.data.dataset import Dataset
-from detaug.detection.data.findings import LEVELS, by_kind, counted
-from detaug.detection.data.index import Split
-from detaug.detection.data.survey import (
+from detaug.detection.data.checks.findings import LEVELS, by_kind, counted
+from detaug.detection.data.checks.survey import (
     class_counts,
     scaled_sides,
 )
-from detaug.detection.reports.tables import Table
-from detaug.detection.reports.terminal import printable, stdout
+from detaug.detection.data.dataset import Dataset
+from detaug.detection.data.index import Split
+from detaug.detection.reports.tables import ReportTable
+from detaug.detection.terminal import printable, stdout
 
 _EXAMPLES = 5  # findings shown of each kind
 _STYLES = {"error": "red", "warning": "yellow", "note": "dim"}
@@ -45,7 +45,7 @@ def show(dataset: Dataset, image_size: int, *, everything: bool) -> None:
     stdout.print(f"{', '.join(tally)}." if dataset.findings else "Nothing to repair or report.")
 
 
-def _tables(dataset: Dataset, image_size: int) -> list[Table]:
+def _tables(dataset: Dataset, image_size: int) -> list[ReportTable]:
     figures = {name: _figures(split, image_size) for name, split in dataset.splits.items()}
     counts = ("images", "empty_images", "boxes", "ignored_boxes", "most_boxes")
     rows = [
@@ -63,8 +63,8 @@ def _tables(dataset: Dataset, image_size: int) -> list[Table]:
         for name in dataset.classes
     ]
     return [
-        Table(dataset.title, header, rows, note),
-        Table("Boxes by class", ["Class", *figures], per_class),
+        ReportTable(dataset.title, header, rows, note),
+        ReportTable("Boxes by class", ["Class", *figures], per_class),
     ]
 
 

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from statistics import fmean
 
-from detaug.detection.data.findings import counted
+from detaug.detection.data.checks.findings import counted
 from detaug.detection.evaluation.scores import PROTOCOLS
 from detaug.detection.evaluation.statistics import BETTER, WORSE, Gain, paired_gain, spread
 from detaug.detection.experiments.comparison import Comparison
 from detaug.detection.reports.scores import points
-from detaug.detection.reports.tables import Table
+from detaug.detection.reports.tables import ReportTable
 
 _BREAKDOWNS = {
     "per_class": ("Per class", "class"),
@@ -59,7 +59,7 @@ def interval_note(comparison: Comparison) -> str:
     )
 
 
-def summary_table(comparison: Comparison) -> Table:
+def summary_table(comparison: Comparison) -> ReportTable:
     sized = None not in comparison.groups
     rows = []
     for row, gain in comparison.gains():
@@ -75,10 +75,10 @@ def summary_table(comparison: Comparison) -> Table:
         f"{PROTOCOLS[comparison.protocol]} on {val.name} ({counted(len(val), 'image')}), "
         f"final weights, {counted(len(comparison.seeds), 'seed')}"
     )
-    return Table(title, header, rows, interval_note(comparison), text_columns=1 + sized)
+    return ReportTable(title, header, rows, interval_note(comparison), text_columns=1 + sized)
 
 
-def breakdown_tables(comparison: Comparison, breakdown: str) -> list[Table]:
+def breakdown_tables(comparison: Comparison, breakdown: str) -> list[ReportTable]:
     """Tabulate `per_class`, `by_size` or `by_iou`, for each training-set size."""
     title, heading = _BREAKDOWNS[breakdown]
     note = "Means over the seeds, out of 100; n/a where there is no object to score."
@@ -94,11 +94,11 @@ def breakdown_tables(comparison: Comparison, breakdown: str) -> list[Table]:
             for key, theirs in reference.figures(breakdown).items()
         ]
         name = f"{title}{at_size(size)}: {PROTOCOLS[comparison.protocol]}"
-        tables.append(Table(name, header, rows, note))
+        tables.append(ReportTable(name, header, rows, note))
     return tables
 
 
-def runs_table(comparison: Comparison) -> Table:
+def runs_table(comparison: Comparison) -> ReportTable:
     rows = [
         [
             row.arm.name,
@@ -110,7 +110,7 @@ def runs_table(comparison: Comparison) -> Table:
         for run in row.runs
     ]
     header = ["augment", "folder", "seed", "images", "steps", "mAP"]
-    return Table("Runs", header, rows, text_columns=2)
+    return ReportTable("Runs", header, rows, text_columns=2)
 
 
 def at_size(size: int | None) -> str:

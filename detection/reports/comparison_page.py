@@ -9,16 +9,17 @@ import cv2
 import numpy as np
 
 from detaug.augment import load
-from detaug.detection.data.class_names import mirror_labels
-from detaug.detection.data.samples import Samples, needed_long_side
+from detaug.detection.data.checks.class_names import mirror_labels
+from detaug.detection.data.samples import Samples, needed_long_side, network_labels
+from detaug.detection.drawing import draw_boxes
 from detaug.detection.evaluation.statistics import Gain, paired_gain
 from detaug.detection.experiments.comparison import Comparison, Row, data_name
 from detaug.detection.outputs import first_writable, is_writable, write
 from detaug.detection.reports import comparison as words
-from detaug.detection.reports.drawing import draw_boxes
 from detaug.detection.reports.html import image_uri, render
 from detaug.detection.reports.plots import Line, gain_plot, line_plot
-from detaug.detection.reports.tables import Table
+from detaug.detection.reports.tables import ReportTable
+from detaug.detection.training.identity import INCIDENTAL_KEYS
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +50,9 @@ def comparison_page(comparison: Comparison) -> str:
     dots = {row.arm.name + words.at_size(row.arm.train_size): gain for row, gain in gains}
     policies = {row.arm.augment: row for row in comparison.rows}
     config = comparison.rows[0].arm.config
-    settings = config.essentials() | {"augment": comparison.rows[0].arm.augment}
+    settings = {k: v for k, v in config.flat().items() if k not in INCIDENTAL_KEYS} | {
+        "augment": comparison.rows[0].arm.augment
+    }
     return render(
         "comparison.html",
         title=f"What helps on {data_name(config)}?",
@@ -68,7 +71,7 @@ def comparison_page(comparison: Comparison) -> str:
         loss_curves=learning_curves(comparison, "loss", "training loss", 1),
         samples={name: sample_pictures(row) for name, row in policies.items()},
         runs=words.runs_table(comparison),
-        settings=Table(
+        settings=ReportTable(
             "Settings of the first run",
             ["setting", "value"],
             [[key, str(value)] for key, value in settings.items() if value is not None],
@@ -144,6 +147,6 @@ def sample_pictures(row: Row) -> list[str]:
         pixels = cv2.resize(sample.image, (_SAMPLE_PX, _SAMPLE_PX), interpolation=cv2.INTER_AREA)
         boxes = sample.boxes * _SAMPLE_PX / size
         pictures.append(
-            image_uri(draw_boxes(np.asarray(pixels), boxes, split.classes, sample.labels))
+            image_uri(draw_boxes(np.asarray(pixels), boxes, split.classes, network_labels(sample)))
         )
     return pictures

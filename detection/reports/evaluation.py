@@ -6,18 +6,18 @@ from dataclasses import replace
 from pathlib import Path
 
 from detaug.augment.errors import InputError
-from detaug.detection.evaluation.evaluate import Evaluation
 from detaug.detection.evaluation.results_file import results_json
+from detaug.detection.experiments.evaluate import Evaluation
 from detaug.detection.outputs import require_writable, write
 from detaug.detection.reports.scores import headline, score_tables
-from detaug.detection.reports.tables import Table
+from detaug.detection.reports.tables import ReportTable
 
 log = logging.getLogger(__name__)
 
 _REPORTS = ("scores.md", "scores.csv", "report.html")
 
 
-def evaluation_tables(evaluations: Sequence[Evaluation]) -> list[Table]:
+def evaluation_tables(evaluations: Sequence[Evaluation]) -> list[ReportTable]:
     """Put scores side by side only where they come from the same images."""
     groups: dict[bytes, list[Evaluation]] = {}
     for evaluation in evaluations:
@@ -61,7 +61,7 @@ def _results_paths(folder: Path, count: int) -> list[Path]:
     return [folder / f"detections{suffix}.json" for suffix in suffixes]
 
 
-def _spreadsheet(evaluations: Sequence[Evaluation]) -> Table:
+def _spreadsheet(evaluations: Sequence[Evaluation]) -> ReportTable:
     """One figure a row, as a fraction; a class's row has its name."""
     rows = []
     for one in evaluations:
@@ -73,4 +73,4 @@ def _spreadsheet(evaluations: Sequence[Evaluation]) -> Table:
             [*about, figure, name, "" if value is None else f"{value:.6f}"]
             for figure, name, value in figures
         ]
-    return Table("", ["detector", "split", "protocol", "figure", "class", "value"], rows)
+    return ReportTable("", ["detector", "split", "protocol", "figure", "class", "value"], rows)

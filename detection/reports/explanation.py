@@ -6,17 +6,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from detaug.detection.data.findings import FileError
-from detaug.detection.evaluation.evaluate import Evaluation
-from detaug.detection.evaluation.matching import best_threshold, match, select
-from detaug.detection.evaluation.mistakes import NOTHING, Outcomes, outcomes
+from detaug.detection.data.checks.findings import FileError
+from detaug.detection.drawing import draw_boxes
+from detaug.detection.evaluation.matching import best_threshold, match
+from detaug.detection.evaluation.mistakes import NOTHING, Mistakes, outcomes
 from detaug.detection.evaluation.scores import PROTOCOLS
 from detaug.detection.evaluation.voc import precision_curves
-from detaug.detection.reports.drawing import draw_boxes
+from detaug.detection.experiments.evaluate import Evaluation
 from detaug.detection.reports.html import image_uri, render
 from detaug.detection.reports.plots import Line, count_plot, line_plot
 from detaug.detection.reports.scores import points
-from detaug.detection.reports.tables import Table
+from detaug.detection.reports.tables import ReportTable
 
 MAX_CLASSES = 23  # in one plot; the tables list all
 WORST_IMAGES = 8
@@ -24,7 +24,7 @@ _PICTURE_PX = 420
 _RECALLS = np.linspace(0, 1, 101)
 
 
-def explanation_page(evaluations: Sequence[Evaluation], tables: Sequence[Table]) -> str:
+def explanation_page(evaluations: Sequence[Evaluation], tables: Sequence[ReportTable]) -> str:
     return render(
         "explanation.html",
         title="Evaluation",
@@ -72,7 +72,7 @@ def _detector(evaluation: Evaluation) -> dict[str, Any]:
     }
 
 
-def _confusion(result: Outcomes, classes: Sequence[str]) -> str:
+def _confusion(result: Mistakes, classes: Sequence[str]) -> str:
     named = np.concatenate([result.truths, result.guesses])
     labels, counts = np.unique(named[named != NOTHING], return_counts=True)
     shown = sorted(labels[np.argsort(-counts, kind="stable")[:MAX_CLASSES]].tolist())
@@ -81,7 +81,7 @@ def _confusion(result: Outcomes, classes: Sequence[str]) -> str:
     return count_plot(result.confusion(shown), rows, columns, "labelled as", "detected as")
 
 
-def _mistakes(result: Outcomes, classes: Sequence[str]) -> Table:
+def _mistakes(result: Mistakes, classes: Sequence[str]) -> ReportTable:
     kinds = result.kinds()
     labels = np.where(result.truths == NOTHING, result.guesses, result.truths)
     counts = np.array(
@@ -90,11 +90,11 @@ def _mistakes(result: Outcomes, classes: Sequence[str]) -> Table:
     rows = [
         [name, *map(str, row)] for name, row in zip(classes, counts.T, strict=True) if row.any()
     ]
-    return Table("By class", ["class", *kinds], rows)
+    return ReportTable("By class", ["class", *kinds], rows)
 
 
 def _image(
-    evaluation: Evaluation, result: Outcomes, image: int, threshold: float
+    evaluation: Evaluation, result: Mistakes, image: int, threshold: float
 ) -> dict[str, Any]:
     split, found, kinds = evaluation.split, evaluation.detections, result.kinds()
     counts = {kind: (result.images[rows] == image).sum() for kind, rows in kinds.items()}
@@ -106,7 +106,7 @@ def _image(
         return entry
     scale, rows = max(pixels.shape[:2]) / split.sizes[image].max(), split.rows(image)
     labels = np.where(split.ignored[rows], -1, split.labels[rows])
-    found = select(found, (found.images == image) & (found.scores >= threshold))
+    found = found[(found.images == image) & (found.scores >= threshold)]
     kind = np.argmax(list(kinds.values()), axis=0)
     wrong = (result.images == image) & ~kinds["found"]
     drawn = {

@@ -10,7 +10,7 @@ import jinja2
 import numpy as np
 from numpy.typing import NDArray
 
-from detaug.detection.reports.terminal import printable
+from detaug.detection.terminal import printable
 
 
 def render(template: str, **context: Any) -> str:

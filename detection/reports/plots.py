@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from detaug.detection.evaluation.statistics import BETTER, WORSE, Gain
 from detaug.detection.reports.html import data_uri
-from detaug.detection.reports.terminal import printable
+from detaug.detection.terminal import printable
 
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",  # the browser draws the text, in whatever script it is

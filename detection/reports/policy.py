@@ -7,14 +7,14 @@ from rich.padding import Padding
 from detaug.augment.describe import op_parameters, policy_notes, policy_rows
 from detaug.augment.policies import Document
 from detaug.augment.registry import Op
-from detaug.detection.reports.tables import Table
-from detaug.detection.reports.terminal import printable, stdout
+from detaug.detection.reports.tables import ReportTable
+from detaug.detection.terminal import printable, stdout
 
 
-def policy_table(document: Document) -> Table:
+def policy_table(document: Document) -> ReportTable:
     title = ": ".join(filter(None, (document["name"], document["description"])))
     header = ["When", "Operation", "Chance", "Amount"]
-    return Table(title, header, policy_rows(document), " ".join(policy_notes(document)), 4)
+    return ReportTable(title, header, policy_rows(document), " ".join(policy_notes(document)), 4)
 
 
 def show_ops(ops: Iterable[Op]) -> None:

@@ -1,11 +1,11 @@
 """What `predict` shows."""
 
-from detaug.detection.data.findings import counted
-from detaug.detection.prediction.job import Tally
-from detaug.detection.reports.tables import Table
+from detaug.detection.data.checks.findings import counted
+from detaug.detection.inference.folder import PredictionSummary
+from detaug.detection.reports.tables import ReportTable
 
 
-def prediction_table(tally: Tally) -> Table:
+def prediction_table(tally: PredictionSummary) -> ReportTable:
     title = f"{counted(tally.per_class.total(), 'detection')} in {counted(tally.images, 'image')}"
     rows = [[name, f"{count:,}"] for name, count in tally.per_class.most_common() if count]
     notes = [f"Scores of {tally.threshold:.3g} and above; --threshold changes that."]
@@ -13,4 +13,4 @@ def prediction_table(tally: Tally) -> Table:
         notes.append(f"Nothing was found in {counted(tally.empty, 'image')}.")
     if tally.skipped:
         notes.append(f"Skipped {counted(len(tally.skipped), 'file')} that could not be read.")
-    return Table(title, ["class", "detections"], rows, " ".join(notes))
+    return ReportTable(title, ["class", "detections"], rows, " ".join(notes))

@@ -11,8 +11,10 @@ from detaug.augment import Pipeline, Sample, load
 from detaug.augment.describe import draw_caption
 from detaug.augment.errors import InputError
 from detaug.augment.sample import Image
-from detaug.detection.data.batches import fitted
 from detaug.detection.data.index import Split
+from detaug.detection.data.sampler import fitted
+from detaug.detection.data.samples import network_labels
+from detaug.detection.drawing import draw_boxes, sheet
 from detaug.detection.experiments.audit import (
     FATES,
     NOTICEABLE,
@@ -21,10 +23,9 @@ from detaug.detection.experiments.audit import (
     training_samples,
 )
 from detaug.detection.outputs import first_writable, require_writable, write
-from detaug.detection.reports.drawing import draw_boxes, sheet
 from detaug.detection.reports.html import image_uri, render
 from detaug.detection.reports.policy import policy_table
-from detaug.detection.reports.tables import Table
+from detaug.detection.reports.tables import ReportTable
 
 Grid = list[list[tuple[Image, str]]]
 
@@ -55,7 +56,7 @@ def preview_grid(
     plain = load("none", size)
 
     def drawn(sample: Sample) -> Image:
-        return draw_boxes(sample.image, sample.boxes, split.classes, sample.labels)
+        return draw_boxes(sample.image, sample.boxes, split.classes, network_labels(sample))
 
     grid = []
     for image in images:
@@ -70,7 +71,7 @@ def preview_grid(
     return grid
 
 
-def audit_table(audit: Audit) -> Table:
+def audit_table(audit: Audit) -> ReportTable:
     adds = any(tally.added for _, _, tally in audit.rows())
     rows = [
         (
@@ -90,7 +91,7 @@ def audit_table(audit: Audit) -> Table:
         "covered. Sizes are COCO's, in the image file's pixels; resize is the scale jitter."
     )
     header = ["Class", "Size", "Mostly by", "Boxes", *map(str.title, FATES), *["Added"] * adds]
-    return Table(title, header, rows, note, text_columns=3)
+    return ReportTable(title, header, rows, note, text_columns=3)
 
 
 def write_preview(path: Path, grid: Grid, pipeline: Pipeline, audit: Audit | None) -> None:

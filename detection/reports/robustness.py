@@ -9,23 +9,23 @@ import cv2
 import numpy as np
 
 from detaug.augment.sample import size_of
-from detaug.detection.data.findings import counted
+from detaug.detection.data.checks.findings import counted
+from detaug.detection.drawing import draw_boxes
 from detaug.detection.experiments.robustness.manifold import Change, in_pixels, matrix
-from detaug.detection.experiments.robustness.measure import Outcome, Robustness, probe_for
+from detaug.detection.experiments.robustness.measure import ImageResult, Robustness, probe_for
 from detaug.detection.experiments.robustness.probe import Probe, Sighting
-from detaug.detection.inference import Predictor
+from detaug.detection.inference.predictor import Predictor
 from detaug.detection.outputs import write
-from detaug.detection.reports.drawing import draw_boxes
 from detaug.detection.reports.html import image_uri, render
 from detaug.detection.reports.plots import Line, line_plot
-from detaug.detection.reports.tables import Table
+from detaug.detection.reports.tables import ReportTable
 
 EXAMPLES = 8
 _PICTURE_PX = 480
 _RED = (255, 30, 30)
 
 
-def robustness_tables(result: Robustness) -> list[Table]:
+def robustness_tables(result: Robustness) -> list[ReportTable]:
     figures, settings = result.figures(), result.settings
     error = figures["standard_error"]
     summary = [
@@ -49,13 +49,13 @@ def robustness_tables(result: Robustness) -> list[Table]:
         for row in figures["random"]
     ]
     return [
-        Table(
+        ReportTable(
             f"Smallest change that loses an object, on {result.split.name}",
             ["figure", "value"],
             summary,
             note,
         ),
-        Table(
+        ReportTable(
             f"Random changes, {settings.trials} of each size for each image",
             ["distance", "miss rate", "objects lost"],
             misses,
@@ -98,7 +98,7 @@ def _curve(result: Robustness, distances: list[float]) -> str:
     return line_plot({"": {name: Line(reach, share)}}, "distance", "% fooled")
 
 
-def _example(predictor: Predictor, result: Robustness, outcome: Outcome) -> dict[str, Any]:
+def _example(predictor: Predictor, result: Robustness, outcome: ImageResult) -> dict[str, Any]:
     assert outcome.fooling
     fooled, classes = outcome.fooling.sighting, result.split.classes
     probe = probe_for(predictor, result.split, outcome.image, result.settings.threshold)

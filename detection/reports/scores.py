@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from detaug.detection.evaluation.scores import PROTOCOLS, Figures, Scores
-from detaug.detection.reports.tables import Table
+from detaug.detection.reports.tables import ReportTable
 
 
 def points(fraction: float | None, sign: str = "") -> str:
@@ -11,7 +11,7 @@ def points(fraction: float | None, sign: str = "") -> str:
     return "n/a" if fraction is None else f"{100 * fraction:{sign}z.1f}"
 
 
-def score_tables(columns: Mapping[str, Scores]) -> list[Table]:
+def score_tables(columns: Mapping[str, Scores]) -> list[ReportTable]:
     """Return AP per class and then the headline figures, for each protocol among the columns."""
     tables = []
     for protocol in dict.fromkeys(scores.protocol for scores in columns.values()):
@@ -21,8 +21,8 @@ def score_tables(columns: Mapping[str, Scores]) -> list[Table]:
         note = "n/a: no object of that class to score; left out of the mean." if absent else ""
         figures = _rows([headline(scores) for scores in group.values()])
         tables += [
-            Table(f"Per class: {PROTOCOLS[protocol]}", ["class", *group], per_class, note),
-            Table(PROTOCOLS[protocol], ["figure", *group], figures, _limits(group)),
+            ReportTable(f"Per class: {PROTOCOLS[protocol]}", ["class", *group], per_class, note),
+            ReportTable(PROTOCOLS[protocol], ["figure", *group], figures, _limits(group)),
         ]
     return tables
 

@@ -9,28 +9,29 @@ import numpy as np
 from detaug.augment import policy_yaml
 from detaug.augment.describe import policy_notes, policy_rows
 from detaug.augment.search_space import summary
-from detaug.detection.data.findings import counted
+from detaug.detection.data.checks.findings import counted
 from detaug.detection.evaluation.scores import PROTOCOLS
 from detaug.detection.evaluation.statistics import BETTER
 from detaug.detection.experiments.comparison import data_name
-from detaug.detection.experiments.search.outcome import Outcome
-from detaug.detection.experiments.search.run import POLICY, REPORT, writing
+from detaug.detection.experiments.search.result import SearchResult
+from detaug.detection.experiments.search.run import POLICY, REPORT
 from detaug.detection.outputs import first_writable, is_writable, write
 from detaug.detection.reports import comparison as words
 from detaug.detection.reports.comparison_page import iou_plot, learning_curves, sample_pictures
 from detaug.detection.reports.html import render
 from detaug.detection.reports.plots import Line, gain_plot, line_plot
 from detaug.detection.reports.scores import points
-from detaug.detection.reports.tables import Table
+from detaug.detection.reports.tables import ReportTable
+from detaug.detection.training.folder import locked
 
 log = logging.getLogger(__name__)
 
 _LISTED_TRIALS = 100
 
 
-def write_search(folder: Path, outcome: Outcome) -> None:
+def write_search(folder: Path, outcome: SearchResult) -> None:
     """A `policy.yaml` that its owner has edited stays."""
-    with writing(folder):
+    with locked(folder):
         policy, text = folder / POLICY, policy_yaml(outcome.policy)
         if is_writable(policy, "search"):
             write(policy, text, "search")
@@ -40,7 +41,7 @@ def write_search(folder: Path, outcome: Outcome) -> None:
     log.info(f"The policy is in {policy}, and the report in {report}.")
 
 
-def verdicts(outcome: Outcome) -> list[str]:
+def verdicts(outcome: SearchResult) -> list[str]:
     point, gain = outcome.leader
     seeds = counted(outcome.plan.seeds, "fresh seed")
     figures = f"{points(gain.mean, '+')} mAP on {seeds}"
@@ -65,7 +66,7 @@ def verdicts(outcome: Outcome) -> list[str]:
     return sentences
 
 
-def confirmation_table(outcome: Outcome) -> Table:
+def confirmation_table(outcome: SearchResult) -> ReportTable:
     plan, split = outcome.plan, outcome.folds.split
     title = (
         f"Confirmation: {PROTOCOLS[outcome.config.eval.metric]}, {plan.steps:,} steps, "
@@ -80,7 +81,7 @@ def confirmation_table(outcome: Outcome) -> Table:
     return replace(words.summary_table(outcome.confirmation), title=title, note=note)
 
 
-def search_page(outcome: Outcome) -> str:
+def search_page(outcome: SearchResult) -> str:
     comparison, plan, config = outcome.confirmation, outcome.plan, outcome.config
     gains = {row.arm.name: gain for row, gain in comparison.gains() if gain}
     provenance = outcome.policy["provenance"]
@@ -90,7 +91,7 @@ def search_page(outcome: Outcome) -> str:
         verdicts=verdicts(outcome),
         summary=confirmation_table(outcome),
         gains=gain_plot(gains, "gain in mAP"),
-        policy=Table(
+        policy=ReportTable(
             POLICY,
             ["when", "operation", "chance", "amount"],
             policy_rows(outcome.policy),
@@ -113,7 +114,7 @@ def search_page(outcome: Outcome) -> str:
         map_curves=learning_curves(comparison, "map", "held-out mAP", 100),
         loss_curves=learning_curves(comparison, "loss", "training loss", 1),
         samples={row.arm.name: sample_pictures(row) for row in comparison.rows},
-        facts=Table(
+        facts=ReportTable(
             "",
             ["setting", "value"],
             [
@@ -126,7 +127,7 @@ def search_page(outcome: Outcome) -> str:
     )
 
 
-def _progress(outcome: Outcome) -> str:
+def _progress(outcome: SearchResult) -> str:
     rewards = 100 * np.array([outcome.result(slot)["reward"] for slot in outcome.plan.trial_slots])
     numbers = np.arange(len(rewards))
     lines = {
@@ -137,7 +138,7 @@ def _progress(outcome: Outcome) -> str:
     return line_plot({"": lines}, "trial", "held-out mAP")
 
 
-def _trials_table(outcome: Outcome) -> Table:
+def _trials_table(outcome: SearchResult) -> ReportTable:
     slots = outcome.plan.trial_slots
     ranked = sorted(slots, key=lambda slot: -outcome.result(slot)["reward"])
     rows = [
@@ -149,4 +150,4 @@ def _trials_table(outcome: Outcome) -> Table:
         for slot in ranked[:_LISTED_TRIALS]
     ]
     note = f"The best {_LISTED_TRIALS}; --json lists all." * (len(slots) > _LISTED_TRIALS)
-    return Table("Trials, best first", ["trial", "policy", "held-out mAP"], rows, note, 2)
+    return ReportTable("Trials, best first", ["trial", "policy", "held-out mAP"], rows, note, 2)

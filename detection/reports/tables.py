@@ -9,13 +9,11 @@ from dataclasses import dataclass
 from rich import box
 from rich.table import Table as RichTable
 
-from detaug.detection.reports.terminal import printable, stdout
-
-_NUMBER = re.compile(r"[-+]?\d+(\.\d+)?%?")
+from detaug.detection.terminal import csv_cell, printable, stdout
 
 
 @dataclass(frozen=True, slots=True)
-class Table:
+class ReportTable:
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
@@ -46,13 +44,6 @@ class Table:
         buffer = io.StringIO()
         csv.writer(buffer).writerows(map(csv_cell, row) for row in (self.header, *self.rows))
         return buffer.getvalue()
-
-
-def csv_cell(text: str) -> str:
-    """Quote what a spreadsheet would run as a formula."""
-    text = printable(text)
-    formula = text.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(text)
-    return f"'{text}" if formula else text
 
 
 def _markdown(text: str) -> str:

@@ -9,8 +9,8 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from detaug.augment.errors import InputError
-from detaug.detection.checkpoints import BEST, LAST, Checkpoint
 from detaug.detection.config import Config, load_config
+from detaug.detection.inference.checkpoints import BEST, LAST, Checkpoint
 from detaug.detection.outputs import (
     LOCK,
     adopt,
@@ -20,9 +20,16 @@ from detaug.detection.outputs import (
     require_writable,
     write,
 )
+from detaug.detection.training.identity import (
+    FILE_KEYS,
+    MEMORY_KEYS,
+    Identity,
+    config_identity,
+    differences,
+)
 
 CONFIG, METRICS = "config.yaml", "metrics.json"
-_MEMORY_KEYS = {"train.micro_batch_size", "eval.batch_size"}  # lowered to go on after running out
+METRICS_FORMAT = 1
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +61,7 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def earlier_work(folder: Path, config: Config, resume: bool) -> Checkpoint | None:
-    """Return the checkpoint to go on from, if any, after making sure that this is the same run."""
+    """Return the checkpoint to go on from, if there is one."""
     if not _holds_a_run(folder):
         return None
     if not resume:
@@ -62,18 +69,10 @@ def earlier_work(folder: Path, config: Config, resume: bool) -> Checkpoint | Non
     checkpoint = Checkpoint.load(folder / LAST) if (folder / LAST).exists() else None
     if checkpoint is None and (folder / METRICS).exists():
         raise InputError(f"{folder} holds a finished run without its {LAST}. Choose another --out.")
-    before = (checkpoint.config if checkpoint else load_config(folder / CONFIG)).essentials()
-    changed = {
-        key: _difference(key, before[key], value)
-        for key, value in config.essentials().items()
-        if before[key] != value
-    }
-    if changed.keys() - _MEMORY_KEYS:
-        differences = "; ".join(changed.values())
-        raise InputError(f"cannot resume {folder} with other settings: {differences}.")
-    for difference in changed.values():
-        log.warning(f"{difference}, so the result may differ slightly from an unbroken run's.")
-    if checkpoint:
+    if not checkpoint:
+        before = load_config(folder / CONFIG)
+        _require_same(folder, before, config_identity(before), config, config_identity(config))
+    else:
         _adopt_run(folder, checkpoint)
     require_writable([folder / name for name in (BEST, METRICS)], "train")
     return checkpoint
@@ -110,9 +109,28 @@ def _holds_a_run(folder: Path) -> bool:
     return any((folder / name).exists() for name in (CONFIG, LAST, BEST, METRICS))
 
 
-def _difference(key: str, before: object, now: object) -> str:
-    if isinstance(before, dict) and isinstance(now, dict):
-        if before["name"] == now["name"]:
-            return f"the policy {now['name']!r} has been edited"
-        before, now = before["name"], now["name"]
-    return f"{key} was {before!r} and is now {now!r}"
+def require_same_run(folder: Path, earlier: Checkpoint, config: Config, identity: Identity) -> None:
+    if not (state := earlier.training):
+        raise InputError(f"cannot resume {folder}: its {LAST} holds no optimiser state.")
+    before = state.get("identity")
+    if before is None:  # format 1, which left the precision of `auto` open
+        before = config_identity(earlier.config) | state["data"]
+        if earlier.config.train.precision == "auto":
+            before["train.precision"] = identity["train.precision"]
+    then, now = earlier.config.flat(), config.flat()
+    # The weights that it started from are not needed again, and may have moved on.
+    before |= {key: identity.get(key) for key in FILE_KEYS if then[key] == now[key]}
+    _require_same(folder, earlier.config, before, config, identity)
+    for key in (key for key in MEMORY_KEYS if then[key] != now[key]):
+        log.warning(f"{key} has changed, so the result may differ slightly from an unbroken run's.")
+
+
+def _require_same(
+    folder: Path, then: Config, before: Identity, now: Config, identity: Identity
+) -> None:
+    if "augment" in (changes := differences(before, identity)):
+        old, new = then.augment["name"], now.augment["name"]
+        renamed = f"augment was {old!r} and is now {new!r}"
+        changes["augment"] = f"the policy {new!r} has been edited" if old == new else renamed
+    if changes:
+        raise InputError(f"cannot resume {folder} as another run: {'; '.join(changes.values())}.")

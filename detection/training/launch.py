@@ -1,42 +1,80 @@
-"""Start the other ranks of a run on this machine."""
+"""Run one function as several ranks on this machine, with torch's own launcher."""
 
+import logging
 import os
-import socket
-import subprocess
-import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import pickle
+import signal
+import tempfile
+import time
+import traceback
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
 
+import psutil
 import torch
+from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs, SignalException
+from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
+from torch.distributed.launcher.api import LaunchConfig, elastic_launch
+
+from detaug.augment.errors import InputError
+from detaug.detection import progress
+from detaug.detection.devices import usable_cores
+from detaug.detection.processes import ChildSetup
+from detaug.detection.terminal import quietly
+
+T = TypeVar("T")
 
 
-@contextmanager
-def local_ranks(count: int, arguments: Sequence[str]) -> Iterator[None]:
-    """Make this process rank 0 of `count`, and run `detaug ARGUMENTS` as each of the others.
+def launch(count: int, work: Callable[[], T]) -> T:
+    """Return the leader's result. If a rank fails, all end, and its own error is raised here."""
+    setup = ChildSetup(max(1, min(torch.get_num_threads(), usable_cores()) // count))
+    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+    handlers = {number: signal.getsignal(number) for number in numbers}
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        quietly("torch.distributed"),
+        quietly("torch.multiprocessing"),
+    ):
+        place = {"rdzv_backend": "c10d", "rdzv_endpoint": "127.0.0.1:0", "local_addr": "127.0.0.1"}
+        logs = DefaultLogsSpecs(scratch)
+        config = LaunchConfig(1, 1, count, logs, "detaug", max_restarts=0, **place)  # type: ignore[arg-type]
+        try:
+            result: T = elastic_launch(config, _rank)(setup, work, Path(scratch), progress.sink)[0]
+            return result
+        except (ChildFailedError, SignalException) as failure:
+            raise _cause(failure, Path(scratch)) from None
+        finally:  # the launcher leaves its own in place
+            for number, handler in handlers.items():
+                if signal.getsignal(number) is not handler:
+                    signal.signal(number, handler)
 
-    With no supervisor in between, the leader's messages and exit status are the command's own.
-    """
-    if count == 1 or "RANK" in os.environ:
-        yield
-        return
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    torch.set_num_threads(threads := max(1, torch.get_num_threads() // count))
-    shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "OMP_NUM_THREADS": threads}
 
-    def environment(rank: int) -> dict[str, str]:
-        place = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": count, "LOCAL_WORLD_SIZE": count}
-        return {name: str(value) for name, value in (shared | place).items()}
-
-    command = [sys.executable, "-m", "detaug.cli", *arguments]
-    others = [subprocess.Popen(command, env=os.environ | environment(r)) for r in range(1, count)]
-    before = dict(os.environ)
-    os.environ.update(environment(0))
+def _rank(setup: ChildSetup, work: Callable[[], T], scratch: Path, sink: progress.Sink | None) -> T:
+    rank = int(os.environ["RANK"])
+    (scratch / f"{os.getpid()}.pid").touch()
+    progress.sink = None if rank else sink
+    # A collective whose other side has died may never return.
+    replace(setup, log_level=logging.ERROR if rank else setup.log_level).apply(
+        lambda: not all(psutil.pid_exists(int(file.stem)) for file in scratch.glob("*.pid"))
+    )
     try:
-        yield
-    finally:
-        os.environ.clear()
-        os.environ.update(before)
-        for process in others:
-            process.kill()  # they write nothing, and the leader has all that it needs from them
-            process.wait()
+        return work()
+    except (InputError, OSError, MemoryError, FloatingPointError, KeyboardInterrupt) as error:
+        cause: BaseException = error
+    except Exception:
+        cause = RuntimeError(f"rank {rank} failed:\n{traceback.format_exc()}")
+    (scratch / f"{time.time_ns()}.error").write_bytes(pickle.dumps(cause))
+    os._exit(1)  # at once: tidying up a broken process group can hang
+
+
+def _cause(failure: Exception, scratch: Path) -> BaseException:
+    """The first error is the cause, and those of the other ranks follow from it."""
+    errors = [pickle.loads(file.read_bytes()) for file in sorted(scratch.glob("*.error"))]
+    if isinstance(failure, ChildFailedError):
+        for rank, end in failure.failures.items():
+            if end.exitcode < 0 and end.exitcode != -signal.SIGTERM:
+                return ChildProcessError(f"rank {rank} was killed by {end.signal_name()}.")
+        return errors[0] if errors else ChildProcessError("a rank ended while it was starting.")
+    return next((e for e in errors if isinstance(e, KeyboardInterrupt)), KeyboardInterrupt())

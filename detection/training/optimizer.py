@@ -1,7 +1,6 @@
 """The optimiser, and the learning rate as a function of the step."""
 
 import math
-from typing import Any
 
 import torch
 
@@ -13,16 +12,7 @@ _WARMUP_START = 1 / 12
 
 def build_optimizer(model: Detector, settings: TrainSettings) -> torch.optim.Optimizer:
     """Always fused: that is faster, and can skip a bad step without the host looking at it."""
-    kinds: dict[tuple[float, float], list[torch.nn.Parameter]] = {}
-    for name, parameter in model.named_parameters():
-        if parameter.requires_grad:
-            factor = settings.backbone_lr_factor if name.startswith("backbone.body.") else 1.0
-            decay = settings.weight_decay if parameter.ndim > 1 else 0.0
-            kinds.setdefault((factor, decay), []).append(parameter)
-    groups: list[dict[str, Any]] = [
-        {"params": parameters, "factor": factor, "weight_decay": decay}
-        for (factor, decay), parameters in kinds.items()
-    ]
+    groups = model.parameter_groups(settings)
     if settings.optimizer == "adamw":
         return torch.optim.AdamW(groups, settings.lr, fused=True)
     optimizer = torch.optim.SGD(groups, settings.lr, momentum=0.9, fused=True)

@@ -46,10 +46,8 @@ class Ranks:
             return
         backend = "nccl" if device.type == "cuda" else "gloo"
         distributed.init_process_group(backend, timeout=timedelta(minutes=timeout_minutes))
-        try:
-            yield
-        finally:
-            distributed.destroy_process_group()
+        yield
+        distributed.destroy_process_group()  # not after a failure, when it may wait for ever
 
     def mean(self, values: Tensor) -> Tensor:
         if self.count > 1:

@@ -2,8 +2,9 @@
 
 import json
 import logging
-import os
+import shutil
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,37 +12,56 @@ import numpy as np
 
 from detaug.augment import load
 from detaug.augment.errors import InputError
-from detaug.detection.checkpoints import Checkpoint
 from detaug.detection.config import Config
-from detaug.detection.data.batches import Order, canvas_for
-from detaug.detection.data.loader import Steps
-from detaug.detection.data.samples import needed_long_side
-from detaug.detection.data.survey import thin_boxes
+from detaug.detection.data.checks.survey import thin_boxes
+from detaug.detection.data.loader import BatchLoader
+from detaug.detection.data.sampler import BatchSampler, canvas_for
+from detaug.detection.data.samples import Samples, needed_long_side
 from detaug.detection.data.training_data import TrainingData
-from detaug.detection.devices import Compute, choose_compute, explaining_memory
+from detaug.detection.devices import Compute, choose_compute, explaining_memory, usable_cores
+from detaug.detection.inference.checkpoints import Checkpoint
 from detaug.detection.outputs import write
-from detaug.detection.training.folder import METRICS, earlier_work, locked, started
-from detaug.detection.training.journal import Journal, Record
-from detaug.detection.training.learner import Learner
+from detaug.detection.training.folder import (
+    METRICS,
+    METRICS_FORMAT,
+    earlier_work,
+    locked,
+    require_same_run,
+    started,
+)
+from detaug.detection.training.history import History, TrainingLog
+from detaug.detection.training.identity import run_identity
 from detaug.detection.training.loop import Loop
 from detaug.detection.training.ranks import Ranks
 from detaug.detection.training.starting import open_data, starting_model
+from detaug.detection.training.state import TrainState
 
 log = logging.getLogger(__name__)
 
-METRICS_FORMAT = 1
-_LESS_MEMORY = (
+SHARED_MEMORY = Path("/dev/shm")
+LESS_MEMORY = (
     "Lower train.micro_batch_size (the images handled at once; the batch stays the same), "
     "or data.image_size."
 )
 
 
 def train(
-    config: Config, out: str | Path, *, data: TrainingData | None = None, resume: bool = False
+    config: Config,
+    out: str | Path,
+    *,
+    data: TrainingData | None = None,
+    resume: bool = False,
+    devices: int = 1,
 ) -> dict[str, Any]:
     """Train into the folder `out`, and return what is written to its `metrics.json`."""
     folder, ranks = Path(out), Ranks.from_environment()
+    if devices > 1 and ranks.count == 1:
+        from detaug.detection.training.launch import launch
+
+        check_devices(config, Ranks(count=devices, local_rank=devices - 1))
+        return launch(devices, partial(train, config, folder, data=data, resume=resume))
     compute = check_devices(config, ranks)
+    compute.make_current()
     with ranks.connected(compute.device, config.train.timeout_minutes), ExitStack() as stack:
 
         def claim() -> Checkpoint | None:
@@ -52,19 +72,19 @@ def train(
             data = data or open_data(config)
         earlier = ranks.from_leader(claim)
         data = data or open_data(config, earlier)
-        with explaining_memory(_LESS_MEMORY):
+        with explaining_memory(LESS_MEMORY):
             loop = _prepare(config, data, folder, earlier, compute, ranks)
-            stack.enter_context(closing(loop.journal))
+            stack.enter_context(closing(loop.log))
             ranks.from_leader(lambda: stack.enter_context(started(folder, config)))
             scores = loop.run()
-        record = loop.journal.record
+        record = loop.log.history
         if record.skipped:
             log.warning(f"{len(record.skipped)} steps were skipped for a non-finite loss.")
         metrics = scores.to_json() | {
             "format": METRICS_FORMAT,
             "images_per_second": record.images_per_second,
             "data_wait_share": record.waiting_seconds / max(record.timed_seconds, 1e-9),
-            "steps": loop.learner.total,
+            "steps": loop.state.total,
             "skipped_steps": len(record.skipped),
             "threshold": record.threshold,
             "precision": compute.precision,
@@ -93,26 +113,44 @@ def check_devices(config: Config, ranks: Ranks) -> Compute:
     return compute
 
 
-def training_steps(config: Config, data: TrainingData, compute: Compute, ranks: Ranks) -> Steps:
+def decoded_images(config: Config, data: TrainingData) -> Samples:
+    size = config.data.image_size
+    return data.samples(needed_long_side(size, load(config.augment).max_zoom), training=True)
+
+
+def batch_loader(config: Config, data: TrainingData, compute: Compute, ranks: Ranks) -> BatchLoader:
     size, settings = config.data.image_size, config.train
-    pipeline = load(config.augment, size, mirror_labels=data.mirrored)
     sizes = np.ones_like(data.train.sizes) if config.data.square else data.train.sizes
-    order = Order(canvas_for(sizes, size), settings.batch_size, config.seed)
-    return Steps(
-        data.samples(needed_long_side(size, pipeline.max_zoom), training=True),
-        pipeline,
-        order,
-        total=settings.max_steps or (settings.epochs or 1) * order.steps_per_epoch,
+    return BatchLoader(
+        decoded_images(config, data),
+        load(config.augment, size, mirror_labels=data.mirrored),
+        BatchSampler(canvas_for(sizes, size), settings.batch_size, config.seed),
+        total=settings.steps(len(data.train)),
         share=ranks.share,
         micro_batch_size=settings.micro_batch_size,
         few_shapes=compute.device.type == "cuda" or bool(settings.compile),
     )
 
 
-def default_workers(compute: Compute, ranks: Ranks) -> int:
-    """None on a CPU, where loading is a small part of a step and every core is already busy."""
-    spare = (os.cpu_count() or 1) // ranks.local_count - 1
-    return min(12, max(1, spare)) if compute.device.type == "cuda" else 0
+def worker_count(config: Config, compute: Compute, ranks: Ranks) -> int:
+    """By default none on a CPU, where loading is a small part of a step and every core is busy."""
+    spare, chosen = usable_cores() // ranks.local_count - 1, config.train.workers
+    usual = min(12, max(1, spare)) if compute.device.type == "cuda" else 0
+    workers = usual if chosen is None else chosen
+    if workers and SHARED_MEMORY.is_dir():
+        # Each worker keeps two batches ready there, and is building a third.
+        each = 3 * config.train.batch_size * 3 * config.data.image_size**2
+        room = shutil.disk_usage(SHARED_MEMORY).free // each
+        if room < workers:
+            shortage = (
+                f"{SHARED_MEMORY} has room for the batches of {room} loading processes, not "
+                f"{workers}. In Docker, pass --shm-size={workers * each // 2**30 + 1}g."
+            )
+            if chosen:
+                raise InputError(f"{shortage} Or lower train.workers.")
+            log.warning(shortage)
+            return room
+    return workers
 
 
 def _prepare(
@@ -124,28 +162,27 @@ def _prepare(
     ranks: Ranks,
 ) -> Loop:
     """Build everything that can fail on bad input, and only then write to the folder."""
-    state = earlier.training if earlier else None
-    if earlier and not state:
-        raise InputError(f"cannot resume {folder}: its last.pt holds no optimiser state.")
-    if state and (change := data.change_since(state["data"])):
-        raise InputError(f"cannot resume {folder} with other data: {change}.")
-    steps = training_steps(config, data, compute, ranks)
+    identity, workers = run_identity(config, data), worker_count(config, compute, ranks)
+    if earlier:
+        require_same_run(folder, earlier, config, identity)
+    saved = earlier.training if earlier else None
+    loader = batch_loader(config, data, compute, ranks)
     zoom = max(1.0, np.mean(config.augment["scale"]))
     if thin := thin_boxes(data.train, config.data.image_size, config.augment["min_side_px"], zoom):
         log.warning(thin)
     architecture, model = (
         (earlier.architecture, earlier.detector()) if earlier else starting_model(config, data)
     )
-    learner = Learner(model, config.train, steps.total, compute, ranks)
-    if earlier and state:
-        learner.restore(earlier.step, earlier.weights, state)
+    state = TrainState(model, config, loader.total, compute, ranks)
+    if earlier and saved:
+        state.restore(earlier.step, earlier.weights, saved)
     log.info(
         f"{'Resuming' if earlier else 'Training'} {architecture.arch} ({architecture.backbone}) "
-        f"with {config.augment['name']} into {folder}: {steps.total - learner.step} steps of "
+        f"with {config.augment['name']} into {folder}: {loader.total - state.step} steps of "
         f"{config.train.batch_size} on {ranks.count} x {compute.device.type}, {compute.precision}."
     )
-    record = Record(**state["record"]) if state else Record()
-    journal = Journal(record, folder if ranks.leads else None, learner.step, steps.total)
+    history = History(**saved["record"]) if saved else History()
+    training_log = TrainingLog(history, folder if ranks.leads else None, state.step, loader.total)
     template = Checkpoint(
         config,
         architecture,
@@ -157,6 +194,4 @@ def _prepare(
         data.train.decoding,
         data.seen,
     )
-    workers = config.train.workers
-    workers = default_workers(compute, ranks) if workers is None else workers
-    return Loop(template, data, steps, learner, journal, folder, workers)
+    return Loop(template, identity, data, loader, state, training_log, folder, workers)

@@ -5,14 +5,14 @@ from pathlib import Path
 
 import torch
 
-from detaug.detection.checkpoints import Checkpoint, read_tensors
 from detaug.detection.config import Config
-from detaug.detection.data.seen import SeenImages
+from detaug.detection.data.checks.seen import SeenImages
 from detaug.detection.data.training_data import TrainingData
+from detaug.detection.inference.checkpoints import Checkpoint, read_tensors
+from detaug.detection.inference.scored_images import seen_by
 from detaug.detection.models.build import build_detector, resolve
 from detaug.detection.models.from_torchvision import Trained, by_name, from_state, is_published
 from detaug.detection.models.interface import Detector
-from detaug.detection.scored_images import seen_by
 from detaug.detection.settings import ModelSettings
 
 log = logging.getLogger(__name__)
@@ -26,8 +26,6 @@ _STRUCTURE = (
     "first_level",
     "extra_levels",
     "anchors",
-    "retinanet.convs",
-    "faster_rcnn.hidden",
 )
 
 
@@ -58,7 +56,8 @@ def starting_model(config: Config, data: TrainingData) -> tuple[ModelSettings, D
 
     source = open_trained(config.start_from)
     theirs = config.model_copy(update={"model": source.architecture}).flat()
-    structure = {f"model.{key}": theirs[f"model.{key}"] for key in _STRUCTURE}
+    own = [f"{source.architecture.arch}.{key}" for key in source.model.structure]
+    structure = {f"model.{key}": theirs[f"model.{key}"] for key in (*_STRUCTURE, *own)}
     architecture = resolve(config.updated(structure | {"model.pretrained": True}).model, objects)
     torch.manual_seed(config.seed)
     model = build_detector(architecture, len(classes), load_backbone=False)
@@ -95,7 +94,12 @@ def _carry_over(source: Trained, model: Detector, classes: tuple[str, ...]) -> i
         merged[rows[ours]] = weights[name][their_rows[name][theirs]]
         weights[name] = merged
     # Frozen and ordinary BatchNorm differ by a step counter, which nothing reads.
-    model.load_state_dict({name: weights.get(name, value) for name, value in fresh.items()})
+    fitting = {
+        name: value
+        for name, value in weights.items()
+        if name in fresh and value.shape == fresh[name].shape
+    }
+    model.load_state_dict(fresh | fitting)
     return len(ours)
 
 

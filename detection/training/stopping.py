@@ -2,21 +2,23 @@
 
 import signal
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from detaug.detection.data.batches import Order
 from detaug.detection.data.index import Split
+from detaug.detection.data.sampler import BatchSampler
 
 BAD_STEPS, WITHIN_STEPS = 5, 50
+_SAME_STOP_SECONDS = 1
 
 
-def check_divergence(skipped: Sequence[int], order: Order, split: Split) -> None:
+def check_divergence(skipped: Sequence[int], sampler: BatchSampler, split: Split) -> None:
     """Raise if too many recent steps (counted from 1) were skipped, and name their images."""
     recent = skipped[-BAD_STEPS:]
     if len(recent) < BAD_STEPS or recent[-1] - recent[0] >= WITHIN_STEPS:
         return
-    batches = [set(order[step - 1].images.tolist()) for step in recent]
+    batches = [set(sampler[step - 1].images.tolist()) for step in recent]
     common = set.intersection(*batches)
     names = [split.path(image).name for image in sorted(common or batches[0])]
     raise FloatingPointError(
@@ -29,10 +31,12 @@ def check_divergence(skipped: Sequence[int], order: Order, split: Split) -> None
 @contextmanager
 def stop_requests() -> Iterator[threading.Event]:
     """Let Ctrl-C and SIGTERM wait for the step to end and be saved. A second one does not wait."""
-    requested = threading.Event()
+    requested, times = threading.Event(), []
 
     def handle(*_: object) -> None:
-        if requested.is_set():
+        # One stop can arrive twice: from the terminal, and passed on by a launcher.
+        times.append(time.monotonic())
+        if times[-1] - times[0] > _SAME_STOP_SECONDS:
             raise KeyboardInterrupt
         requested.set()
 

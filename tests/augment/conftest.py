@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 import pytest
 
-from detaug.augment import Pool, Sample, load, operations, registry
+from detaug.augment import Pool, Sample, load, operations
 
 _REQUIRED = {
     "affine": {"degrees": [-40, 40], "translate": [-0.2, 0.2], "scale": [0.6, 1.5], "shear": 0.2},
@@ -40,7 +40,9 @@ def photo():
 @pytest.fixture(scope="session")
 def pool():
     """From some samples to the `others` that draws among them."""
-    return lambda *samples: Pool(samples.__getitem__, [sample.labels for sample in samples])
+    return lambda *samples: Pool(
+        samples.__getitem__, [s.labels for s in samples], [s.ignored for s in samples]
+    )
 
 
 @pytest.fixture(scope="session")
@@ -52,11 +54,3 @@ def apply(photo, pool):
         return load(policy).run(sample, np.random.default_rng(seed), others=pool(photo))
 
     return run
-
-
-@pytest.fixture
-def own_registry(monkeypatch):
-    """Forget the operations that a test registers."""
-    operations()
-    monkeypatch.setattr(registry, "_ops", dict(registry._ops))
-    monkeypatch.setattr(registry, "_plugin_files", {})

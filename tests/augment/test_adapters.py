@@ -91,7 +91,7 @@ def test_albumentations_and_torch_stay_out_until_needed_and_it_never_checks_for_
         "[a.load(name, 64) for name in a.preset_names()]; a.operations();"
         "sys.exit(bool({'torch', 'albumentations'} & set(sys.modules)))"
     )
-    subprocess.run([sys.executable, "-c", code], check=True)
+    subprocess.run([sys.executable, "-c", code], check=True, timeout=120)
 
 
 def test_inside_an_albumentations_compose(photo):

@@ -11,7 +11,6 @@ from scipy import ndimage
 
 from detaug.augment import Pool, Sample, load
 from detaug.augment.errors import InputError
-from detaug.augment.sample import IGNORED
 
 SEEDS = range(30)
 
@@ -37,7 +36,7 @@ EMPTY, RED = scene(), scene((0, (50, 40, 90, 70)))
 def run(pool):
     def run(sample, *others, op="paste", seed=0, **parameters):
         pipeline = load({"steps": [{"op": op, "probability": 1, **parameters}]})
-        return pipeline(sample.image, sample.boxes, sample.labels, seed, others=pool(*others))
+        return pipeline.run(sample, np.random.default_rng(seed), others=pool(*others))
 
     return run
 
@@ -99,7 +98,7 @@ def test_a_neighbour_is_skipped_or_brought_along(run):
 
 def test_an_ignored_region_is_never_pasted(run):
     source = scene((0, (10, 10, 40, 40)), (1, (100, 100, 130, 130)), (2, (128, 100, 190, 150)))
-    source.labels[2] = IGNORED
+    source.ignored[2] = True
     for seed in SEEDS:
         result = run(EMPTY, source, seed=seed, neighbours="keep")
         assert set(result.labels) <= {0} and not result.image[..., 1:].any()
@@ -107,7 +106,7 @@ def test_an_ignored_region_is_never_pasted(run):
 
 def test_an_ignored_region_does_not_satisfy_a_crop(run):
     sample = scene((0, (150, 110, 190, 150)), (1, (5, 5, 15, 15)))
-    sample.labels[1] = IGNORED
+    sample.ignored[1] = True
     for seed in range(200):
         assert 0 in run(sample, EMPTY, op="random_crop_image", seed=seed).labels
 
@@ -154,8 +153,8 @@ def test_drawing_by_class_evens_the_classes_out(run, parameters, share):
 
 
 def test_a_pool_finds_each_object_in_its_own_sample():
-    labels = [[], [5, IGNORED, 3], [], [3]]
-    pool = Pool(lambda index: index, labels)
+    labels = [[], [5, 4, 3], [], [3]]
+    pool = Pool(lambda index: index, labels, [np.equal(own, 4) for own in labels])
     rng = np.random.default_rng(0)
     counts = Counter(pool.by_class(rng) for _ in range(2000))
     assert counts == pytest.approx({(1, 0): 1000, (1, 2): 500, (3, 0): 500}, rel=0.15)

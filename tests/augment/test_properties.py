@@ -23,7 +23,7 @@ TRACEABLE = [
     for name in OPS
     if operations()[name].family != "colour" and name not in (*UNTRACEABLE, "equalize_in_boxes")
 ]
-RED, GREEN, BLUE = 7, -3, 2**40
+RED, GREEN, BLUE = 7, -1, 2**40
 
 
 def painted(rng):
@@ -50,7 +50,7 @@ def object_pixels(sample, label):
 
 def assert_objects_are_in_their_boxes(sample, context):
     for label in RED, GREEN, BLUE:
-        points, own = object_pixels(sample, label)[:, None], np.isin(sample.labels, (label, -1))
+        points, own = object_pixels(sample, label)[:, None], sample.labels == label
         boxes = sample.boxes[own]
         inside = ((points >= boxes[:, :2] - 1) & (points <= boxes[:, 2:] + 1)).all(axis=2)
         assert inside.any(axis=1).all(), context

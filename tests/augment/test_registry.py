@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 
-from detaug.augment import load, load_plugins, op, operations, registry
+from detaug.augment import load, load_plugins, op, operations, plugins
 from detaug.augment.errors import InputError
 from detaug.augment.steps import Pixels
 
@@ -59,7 +59,7 @@ def test_an_installed_entry_point_is_found(plugin, monkeypatch):
     (info / "METADATA").write_text("Name: my-ops\nVersion: 1\n")
     (info / "entry_points.txt").write_text("[detaug.ops]\nmine = my_ops\n")
     monkeypatch.syspath_prepend(plugin.parent)
-    registry._load_entry_points.cache_clear()
+    plugins._load_entry_points.cache_clear()
     assert load(POLICY).document["steps"][0]["op"] == "darken"
     del sys.modules["my_ops"]
 

@@ -7,9 +7,9 @@ import pytest
 
 from detaug.detection.config import load_config
 from detaug.detection.data import index, training_data
-from detaug.detection.experiments import compare as experiment
 from detaug.detection.reports import comparison_page
-from detaug.detection.training.learner import Learner
+from detaug.detection.training import run
+from detaug.detection.training.state import TrainState
 from tests.detection.reports.pages import read_page
 
 TWO = "--augment", "baseline", "--augment", "none"
@@ -34,7 +34,9 @@ def compared(detaug, tiny, tmp_path_factory):
 
 @pytest.fixture
 def no_page(monkeypatch):
-    monkeypatch.setattr(comparison_page, "write_comparison", lambda *_: None)
+    monkeypatch.setattr(
+        comparison_page, "write_comparison", lambda folder, _: folder / "reports" / "page"
+    )
 
 
 @pytest.fixture
@@ -44,10 +46,10 @@ def trainings(monkeypatch, trained):
 
     def pretend(config, folder, **_):
         configs.append(config)
-        folder.mkdir(parents=True)
         shutil.copy(trained / "metrics.json", folder)
+        return {}
 
-    monkeypatch.setattr(experiment, "train", pretend)
+    monkeypatch.setattr(run, "train", pretend)
     return configs
 
 
@@ -78,7 +80,13 @@ def test_finished_runs_are_kept_and_changed_ones_go_beside_them(
     folder = shutil.copytree(compared[0], tmp_path / "out")
     before = contents(folder)
     command = "compare", "demo", *tiny, *TWO, "--out", folder, "--json"
-    again = rows(detaug(*command, "--seeds", 2, "train.workers=1"))
+    incidental = (
+        "train.workers=1",
+        "train.micro_batch_size=2",
+        "eval.batch_size=1",
+        "model.ssd.positive_iou=0.3",
+    )
+    again = rows(detaug(*command, "--seeds", 2, *incidental))
     assert [row["seeds"] for row in again] == [row["seeds"] for row in compared[1]]
     assert trainings == []
     rows(detaug(*command))
@@ -122,19 +130,19 @@ def test_a_changed_file_trains_again(
 def test_a_stopped_comparison_resumes_to_the_same_scores(
     detaug, tiny, compared, no_page, tmp_path, monkeypatch
 ):
-    learn, steps = Learner.learn, []
+    learn, steps = TrainState.learn, []
 
     def learn_until_stopped(learner, parts):
         steps.append(learner.step)
-        if len(steps) == 10:
+        if len(steps) == 14:
             raise KeyboardInterrupt
         return learn(learner, parts)
 
-    monkeypatch.setattr(Learner, "learn", learn_until_stopped)
+    monkeypatch.setattr(TrainState, "learn", learn_until_stopped)
     command = "compare", "demo", *tiny, "train.save_seconds=0", *TWO, "--seeds", 1, "--json"
     assert detaug(*command, "--out", tmp_path).code != 0
     resumed = rows(detaug(*command, "--out", tmp_path))
-    assert steps[10:] == [3, 4, 5]
+    assert steps[14:] == [0, 1, 2, 3, 3, 4, 5]  # trying the model out, then the rest
     assert [row["seeds"] for row in resumed] == [row["seeds"][:1] for row in compared[1]]
     assert resumed[1]["verdict"] is None
 
@@ -196,6 +204,7 @@ def test_transfer_sets_v0_against_baseline_by_class(
         (["--augment", "baseline"], "needs two ways to train"),
         ([*TWO, "--augment", "basline"], "Did you mean 'baseline'?"),
         ([*TWO, "--augment", "none"], "would train the same runs"),
+        (["--augment", "baseline", "--augment", "{renamed}"], "would train the same runs"),
         (["--vary", "model.dropblok=0,0.1"], "Did you mean 'model.dropblock'?"),
         (["--vary", "model.dropblock=0,7"], "cannot be 7"),
         (["--vary", "model.backbone=test_resnet,resnet19"], "resnet19"),
@@ -212,7 +221,8 @@ def test_transfer_sets_v0_against_baseline_by_class(
 def test_everything_is_checked_before_any_training(
     detaug, tiny, trained, trainings, tmp_path, words, message
 ):
-    words = [word.format(run=trained) for word in words]
+    (renamed := tmp_path / "renamed.yaml").write_text("name: mine\ndescription: The same.")
+    words = [word.format(run=trained, renamed=renamed) for word in words]
     result = detaug("compare", "demo", *tiny, *words, "--out", tmp_path / "out")
     assert (result.code, result.out, trainings) == (2, "", [])
     assert message in result.err.splitlines()[-1]

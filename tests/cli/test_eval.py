@@ -103,7 +103,7 @@ def test_results_are_scored_and_explained_without_images_or_torch(labelled, tmp_
         image.unlink()
     program = "import sys; sys.modules['torch'] = None; from detaug.cli.main import main; main()"
     command = [sys.executable, "-c", program, "eval", *labelled, "--out", tmp_path / "out"]
-    subprocess.run(command, check=True, capture_output=True)
+    subprocess.run(command, check=True, timeout=120, capture_output=True)
     assert "could not be read" in read_page(tmp_path / "out" / "report.html").text
 
 

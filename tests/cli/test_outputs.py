@@ -7,7 +7,7 @@ import pytest
 import typer
 
 from detaug.cli.main import app
-from tests.data.builders import text
+from tests.detection.data.builders import text
 
 MINE = b"the user's own"
 

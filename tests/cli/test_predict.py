@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 from pycocotools.coco import COCO
 
-from detaug.detection.inference import Predictor
+from detaug.detection.inference.predictor import Predictor
 
 FEW = ("--threshold", 0, "--max-detections", 3)
 

@@ -8,7 +8,7 @@ import pytest
 import yaml
 from PIL import Image
 
-from detaug.detection.reports.drawing import draw_boxes, label_colour
+from detaug.detection.drawing import draw_boxes, label_colour
 
 SMALL, LARGE = "<b>점</b>", "sheet"
 
@@ -126,7 +126,11 @@ def test_preview_imports_no_torch(data, tmp_path):
         "sys.exit('torch' in sys.modules)"
     )
     options = ["--data", data, "--augment", "mosaic", "--out", tmp_path / "mosaic.png"]
-    subprocess.run([sys.executable, "-c", code, "preview", *options, "--audit-draws=9"], check=True)
+    subprocess.run(
+        [sys.executable, "-c", code, "preview", *options, "--audit-draws=9"],
+        check=True,
+        timeout=120,
+    )
     assert (tmp_path / "mosaic.png").exists()
 
 

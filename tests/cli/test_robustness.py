@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from detaug.augment import policy_document
-from detaug.detection.inference import Predictor
+from detaug.detection.inference.predictor import Predictor
 from tests.detection.blobs import Blobs, blob_predictor, with_white
 
 

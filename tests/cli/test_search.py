@@ -7,12 +7,13 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
-from detaug.augment import policy_document, registry
+from detaug.augment import policy_document
 from detaug.augment.search_space import policy_at
 from detaug.detection.config import load_config
-from detaug.detection.experiments.search import runner
+from detaug.detection.experiments.runner.task import Task
 from detaug.detection.experiments.search.folds import Folds
-from detaug.detection.training.learner import Learner
+from detaug.detection.training import run as training
+from detaug.detection.training.state import TrainState
 
 BUDGET, STEPS = 5, 8
 PLUGIN = """
@@ -42,15 +43,15 @@ def searched(search, tmp_path_factory):
     """A real search, with every training and every step that it took."""
     out = tmp_path_factory.mktemp("search") / "out"
     seen = SimpleNamespace(out=out, steps=[], trainings=[])
-    learn, train = Learner.learn, runner.train
+    learn, train = TrainState.learn, training.train
 
-    def recorded(config, folder, data, resume):
+    def recorded(config, folder, data, **more):
         seen.trainings.append((config, set(data.train.paths), set(data.val.paths)))
-        return train(config, folder, data=data, resume=resume)
+        return train(config, folder, data=data, **more)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Learner, "learn", lambda *given: seen.steps.append(1) or learn(*given))
-        patch.setattr(runner, "train", recorded)
+        patch.setattr(TrainState, "learn", lambda *given: seen.steps.append(1) or learn(*given))
+        patch.setattr(training, "train", recorded)
         seen.result = search(out, "--json")
     assert seen.result.code == 0, seen.result.err
     seen.json = json.loads(seen.result.out)
@@ -62,20 +63,19 @@ def pretend(monkeypatch, trained):
     """Replace the trainings: `gain` is every finalist's, and ops from plug-ins pay."""
     metrics = json.loads((trained / "metrics.json").read_text())
 
-    def trial(self, slot, point, *_):
-        reward = 0.1 * ("op:haze" in point) + 0.001 * slot
-        return {"reward": reward}
-
     def plant(gain):
-        def confirm(self, slot, point):
-            score = 0.3 + (gain + slot / 1e5) * bool(point)
-            return metrics | {"map": score, "reward": score, "seed": self.plan.confirming(slot)[0]}
+        def run(task, _):
+            slot, ops = (
+                int(task.label.partition("/")[0]),
+                [s["op"] for s in task.job.config.augment["steps"]],
+            )
+            changed = task.job.config.augment["name"] != "baseline"
+            score = 0.3 + (gain + slot / 1e5) * changed
+            reward = {"reward": 0.1 * ("haze" in ops) + 0.001 * slot} if task.start else {}
+            return metrics | {"map": score} | reward
 
-        monkeypatch.setattr(runner.Runner, "confirm", confirm)
+        monkeypatch.setattr(Task, "run", run)
 
-    monkeypatch.setattr(runner.Runner, "start", lambda *_: {"reward": 0, "weights": ""})
-    monkeypatch.setattr(runner.Runner, "trial", trial)
-    monkeypatch.setattr(runner.Runner, "seconds_per_step", lambda _: 1.0)
     return plant
 
 
@@ -119,7 +119,7 @@ def test_the_policy_and_the_page_name_no_path(searched, shapes):
 def test_a_stopped_search_resumes_to_the_same_result_elsewhere(
     searched, search, shapes, tmp_path, monkeypatch
 ):
-    learn, steps = Learner.learn, []
+    learn, steps = TrainState.learn, []
 
     def stopping(*given):
         steps.append(1)
@@ -127,7 +127,7 @@ def test_a_stopped_search_resumes_to_the_same_result_elsewhere(
             raise KeyboardInterrupt
         return learn(*given)
 
-    monkeypatch.setattr(Learner, "learn", stopping)
+    monkeypatch.setattr(TrainState, "learn", stopping)
     assert search(tmp_path / "out").code != 0
     moved = Path(shutil.copytree(shapes, tmp_path / shapes.name))
     for image in moved.glob("val/*.jpg"):
@@ -170,10 +170,7 @@ def test_a_finalist_that_loses_gives_baseline(search, pretend, tmp_path, method)
     assert policy | {"description": "", "provenance": {}} == policy_at({}, "baseline")
 
 
-def test_a_plugin_op_that_pays_is_found(search, detaug, pretend, tmp_path, monkeypatch):
-    registry.operations()
-    monkeypatch.setattr(registry, "_ops", dict(registry._ops))
-    monkeypatch.setattr(registry, "_plugin_files", {})
+def test_a_plugin_op_that_pays_is_found(search, detaug, pretend, tmp_path, own_registry):
     pretend(gain=0.05)
     (plugin := tmp_path / "ops.py").write_text(PLUGIN)
     words = (tmp_path / "out", "--plugin", plugin, "--budget", 10)
@@ -200,14 +197,14 @@ def test_a_users_policy_file_is_never_overwritten(searched, search, tmp_path):
 def test_a_policy_that_diverges_loses_but_baseline_diverging_is_an_error(
     search, tmp_path, monkeypatch
 ):
-    train = runner.train
+    train = training.train
 
     def diverging(config, *given, **more):
         if config.augment["name"] != "baseline" or config.train.lr > 1:
             raise FloatingPointError("not finite")
         return train(config, *given, **more)
 
-    monkeypatch.setattr(runner, "train", diverging)
+    monkeypatch.setattr(training, "train", diverging)
     assert "No finalist beat baseline" in search(tmp_path / "a").out
     assert search(tmp_path / "b", "train.lr=2").code == 1
 

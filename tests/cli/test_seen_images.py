@@ -10,15 +10,15 @@ import tifffile
 import torch
 from PIL import Image
 
-from detaug.detection.checkpoints import Checkpoint
 from detaug.detection.config import load_config
 from detaug.detection.data.synthetic import make_shapes
 from detaug.detection.devices import choose_compute
-from detaug.detection.inference import Predictor
+from detaug.detection.inference.checkpoints import Checkpoint
+from detaug.detection.inference.predictor import Predictor
 from detaug.detection.training.ranks import Ranks
-from detaug.detection.training.run import training_steps
+from detaug.detection.training.run import batch_loader
 from detaug.detection.training.starting import open_data
-from tests.data.builders import labelled, scene, stems, text
+from tests.detection.data.builders import labelled, scene, stems, text
 
 
 @pytest.fixture(scope="module")
@@ -93,7 +93,7 @@ def test_training_swaps_mirrored_classes(tiny, tmp_path, setting, swaps):
         labelled(tmp_path / f"{number}.jpg", scene(number), [(0, 0.05, 0.2, 0.3, 0.7)])
     text(tmp_path / "classes.txt", "turn_left\nturn_right")
     config = load_config("demo", [*tiny, f"data.path={tmp_path}", f"data.mirror_classes={setting}"])
-    steps = training_steps(config, open_data(config), choose_compute("cpu"), Ranks())
+    steps = batch_loader(config, open_data(config), choose_compute("cpu"), Ranks())
     batches = [parts[0] for parts in steps.batches(0, 0, torch.device("cpu"))]
     flipped = torch.cat([batch.boxes[:, 0, 0] > 20 for batch in batches])
     labels = torch.cat([batch.labels[:, 0] for batch in batches])

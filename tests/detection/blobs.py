@@ -6,8 +6,8 @@ from scipy import ndimage
 
 from detaug.detection.config import load_config
 from detaug.detection.devices import choose_compute
-from detaug.detection.inference import Predictor
-from detaug.detection.models.interface import Found
+from detaug.detection.inference.predictor import Predictor
+from detaug.detection.models.interface import ImageDetections
 
 
 class Blobs:
@@ -23,7 +23,9 @@ class Blobs:
             score = self.judge(white)
             edges = [[x.start, y.start, x.stop, y.stop] for y, x in patches if score > min_score]
             boxes = torch.tensor(edges[:limit]).float().view(-1, 4)
-            found.append(Found(boxes, score.expand(len(boxes)), torch.zeros(len(boxes)).long()))
+            found.append(
+                ImageDetections(boxes, score.expand(len(boxes)), torch.zeros(len(boxes)).long())
+            )
         return found
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from detaug.augment import load
 from detaug.detection.evaluation.scores import Scores
-from detaug.detection.inference import Predictor
+from detaug.detection.inference.predictor import Predictor
 
 VERSIONS = sorted(Path(__file__).parent.glob("[0-9]*"))
 pytestmark = pytest.mark.parametrize("folder", VERSIONS, ids=lambda path: path.name)

@@ -9,10 +9,10 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from scipy.linalg import expm
 
-from detaug.augment.geometry import Affine
-from detaug.augment.sample import Image, Size, size_of
+from detaug.augment.geometry import Affine, Size
+from detaug.augment.sample import Image, size_of
 from detaug.augment.steps import GREY
-from detaug.detection.data.batches import fitted
+from detaug.detection.data.sampler import fitted
 
 # Rotation, shift in x and y, log scale, and two shears. Shifts are in units of the long side.
 Change = NDArray[np.float64]

@@ -11,19 +11,18 @@ from numpy.typing import NDArray
 from detaug.augment.errors import InputError
 from detaug.detection.data.index import Split, require_objects
 from detaug.detection.data.samples import Samples
-from detaug.detection.evaluation.scoring import detection_limit
 from detaug.detection.experiments.robustness.manifold import Manifold, matrix
 from detaug.detection.experiments.robustness.probe import Probe, Sighting
 from detaug.detection.experiments.robustness.search import Fooling, smallest_fooling
-from detaug.detection.inference import Predictor
-from detaug.detection.reports.progress import progress_bar
+from detaug.detection.inference.predictor import Predictor
+from detaug.detection.progress import progress_bar
 
 FORMAT = 1
 MAX_DISTANCE = 10.0
 
 
 @dataclass(frozen=True, slots=True)
-class Settings:
+class RobustnessSettings:
     threshold: float
     max_images: int
     max_distance: float
@@ -56,7 +55,7 @@ class Subject:
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class ImageResult:
     image: int
     found: int  # objects, in the unchanged image
     fooling: Fooling | None
@@ -67,9 +66,9 @@ class Outcome:
 @dataclass(frozen=True, slots=True)
 class Robustness:
     split: Split
-    settings: Settings
+    settings: RobustnessSettings
     searched: NDArray[np.int64]  # positions in the split
-    outcomes: Sequence[Outcome]  # one for each of those in which an object was found
+    outcomes: Sequence[ImageResult]  # one for each of those in which an object was found
 
     @property
     def distances(self) -> NDArray[np.float64]:
@@ -116,14 +115,16 @@ class Robustness:
         return {"format": FORMAT} | self.figures() | rest
 
 
-def measure(predictor: Predictor, split: Split, settings: Settings) -> Robustness:
+def measure(predictor: Predictor, split: Split, settings: RobustnessSettings) -> Robustness:
     searched, outcomes = chosen_images(split, settings.max_images), []
     for subject in search_images(predictor, split, searched, settings):
         probe, fooling = subject.probe, subject.fooling
         counts = [_misses(trials) for trials in subject.random]
         lost = probe.labels[fooling.sighting.lost].tolist() if fooling else []
         names = tuple(split.classes[label] for label in lost)
-        outcomes.append(Outcome(subject.image, len(probe.labels), fooling, names, np.array(counts)))
+        outcomes.append(
+            ImageResult(subject.image, len(probe.labels), fooling, names, np.array(counts))
+        )
     if not outcomes:
         raise InputError(
             f"the detector finds no labelled object of {split.name!r} at a score of "
@@ -141,7 +142,7 @@ def chosen_images(split: Split, count: int) -> NDArray[np.int64]:
 
 
 def search_images(
-    predictor: Predictor, split: Split, images: NDArray[np.int64], settings: Settings
+    predictor: Predictor, split: Split, images: NDArray[np.int64], settings: RobustnessSettings
 ) -> Iterator[Subject]:
     with progress_bar(f"searching {split.name}", len(images)) as advance:
         for image in images.tolist():
@@ -153,11 +154,10 @@ def search_images(
 
 def probe_for(predictor: Predictor, split: Split, image: int, threshold: float) -> Probe:
     sample = Samples(split, predictor.config.data.image_size)[image]
-    limit = predictor.config.eval.max_detections or detection_limit(split)
-    return Probe(predictor, sample, threshold, limit)
+    return Probe(predictor, sample, threshold, predictor.limit(split))
 
 
-def _search(image: int, probe: Probe, settings: Settings) -> Subject:
+def _search(image: int, probe: Probe, settings: RobustnessSettings) -> Subject:
     manifold, rng = Manifold(probe.image), np.random.default_rng([settings.seed, image])
     # These are drawn first, so that every detector meets the same random changes.
     random = [

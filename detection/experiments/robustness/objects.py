@@ -3,8 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from detaug.augment.geometry import Affine
-from detaug.augment.sample import Size
+from detaug.augment.geometry import Affine, Size
 
 MIN_IN_FRAME = 0.95
 MIN_IOU = 0.5

@@ -10,11 +10,11 @@ from detaug.augment.policies import FORMAT
 from detaug.detection.data.index import Split
 from detaug.detection.experiments.robustness.manifold import matrix
 from detaug.detection.experiments.robustness.measure import (
-    Settings,
+    RobustnessSettings,
     chosen_images,
     search_images,
 )
-from detaug.detection.inference import Predictor
+from detaug.detection.inference.predictor import Predictor
 from detaug.detection.outputs import write
 
 _DESCRIPTIONS = {
@@ -24,7 +24,7 @@ _DESCRIPTIONS = {
 
 
 def write_policies(
-    folder: Path, predictor: Predictor, training: Split, settings: Settings
+    folder: Path, predictor: Predictor, training: Split, settings: RobustnessSettings
 ) -> list[Path]:
     """Search `training`, which must share no image with a split that will be scored."""
     images = chosen_images(training, settings.max_images)

@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 from detaug.augment.execute import execute
 from detaug.augment.sample import Image, Sample, size_of
 from detaug.augment.steps import Warp
-from detaug.detection.data.batches import fitted
+from detaug.detection.data.sampler import fitted
+from detaug.detection.data.samples import network_labels
 from detaug.detection.evaluation.detections import Detections
-from detaug.detection.evaluation.matching import select
 from detaug.detection.experiments.robustness.manifold import NO_CHANGE, Change, in_pixels
 from detaug.detection.experiments.robustness.objects import MIN_IOU, fits, in_frame
-from detaug.detection.inference import Predictor, just_below, letterbox
+from detaug.detection.inference.predictor import Predictor, just_below, letterbox
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +42,7 @@ class Probe:
         shape = fitted(sample.size, predictor.config.data.image_size)
         self.image = letterbox(sample.image, shape, shape)
         self.boxes = np.asarray(sample.boxes * np.tile(shape / sample.size, 2), np.float64)
-        self.labels = sample.labels  # an ignored region's matches no detection
+        self.labels = network_labels(sample)  # an ignored region's matches no detection
         (first,) = self.look([NO_CHANGE])
         followed = np.isfinite(first.scores) & ~first.lost
         self.boxes, self.labels = self.boxes[followed], self.labels[followed]
@@ -58,10 +58,7 @@ class Probe:
         sizes = np.tile(np.array(size_of(self.image), np.int32), (len(changes), 1))
         floor = just_below(self._threshold)
         found = self._predictor.run(lambda n: self.changed(changes[n]), sizes, floor, self._limit)
-        return [
-            self._judged(change, select(found, found.images == n))
-            for n, change in enumerate(changes)
-        ]
+        return [self._judged(change, found[found.images == n]) for n, change in enumerate(changes)]
 
     def _judged(self, change: Change, found: Detections) -> Sighting:
         size = size_of(self.image)

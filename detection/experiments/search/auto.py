@@ -10,7 +10,7 @@ import numpy as np
 
 from detaug.augment.search_space import STRENGTHS, Point, switches
 from detaug.detection.evaluation.statistics import Gain
-from detaug.detection.experiments.search.effects import Array, Effects, Settings, priors
+from detaug.detection.experiments.search.effects import Array, Design, Effects, priors
 from detaug.detection.experiments.search.method import History, most_helpful_first, rewards
 
 _CANDIDATES, _WORLDS, _MOST_SWITCHES = 512, 64, 6
@@ -25,7 +25,7 @@ class Auto:
     def propose(self, number: int, history: History) -> Point:
         """No trial waits for another's reward: in simulation, adapting to them gained nothing."""
         while len(self.design) <= number:
-            latest = Settings.of(self.switches, self.design[-1:])
+            latest = Design.of(self.switches, self.design[-1:])
             self.doubt = self.doubt.expecting(latest.features(trial=True)[0])
             self.design.append(self._most_telling())
         return self.design[number]
@@ -41,7 +41,7 @@ class Auto:
             {name: True} for name in self.switches if name not in ("ellipse_boxes", "off_late")
         ]
         points = [point for point in points if point]
-        gains = Settings.of(self.switches, points).features(trial=False) @ worlds.T
+        gains = Design.of(self.switches, points).features(trial=False) @ worlds.T
         chosen: list[Point] = []
         best = np.full(_WORLDS, -np.inf)
         for _ in range(count):
@@ -54,7 +54,7 @@ class Auto:
     def importance(self, history: History) -> dict[str, Gain]:
         """Each switch's effect in a trial, averaged over the trials' other switches."""
         effects, gains = self.effects(history), {}
-        tried = Settings.of(self.switches, [trial.point for trial in history.values()])
+        tried = Design.of(self.switches, [trial.point for trial in history.values()])
         for name, column in zip(self.switches, np.eye(len(self.switches), dtype=bool), strict=True):
             on, off = (replace(tried, on=np.where(column, v, tried.on)) for v in (True, False))
             change = effects.unit * (on.features(trial=True) - off.features(trial=True)).mean(0)
@@ -65,7 +65,7 @@ class Auto:
 
     def effects(self, history: History) -> Effects:
         known = rewards(history)
-        tried = Settings.of(self.switches, [history[number].point for number in known])
+        tried = Design.of(self.switches, [history[number].point for number in known])
         return Effects.fit(tried, list(known.values()))
 
     def _most_telling(self) -> Point:
@@ -76,14 +76,14 @@ class Auto:
         # More families at once would tell more, but only while their effects add up.
         on = order < rng.integers(1, _MOST_SWITCHES, (_CANDIDATES, 1), endpoint=True)
         strength = STRENGTHS[1 + len(self.design) % 2]  # the weakest would hardly show in a trial
-        candidates = Settings(self.switches, on, np.full(_CANDIDATES, strength))
+        candidates = Design(self.switches, on, np.full(_CANDIDATES, strength))
         x, gains = candidates.features(trial=True), candidates.features(trial=False)
         lever = self.doubt.covariance @ x.T
         learned = (np.cov(gains.T) @ lever * lever).sum(0)
         spread = (x.T * lever).sum(0) + self.doubt.noise**2
         return candidates.point(int((learned / spread).argmax()))
 
-    def _best(self, worlds: Array) -> Settings:
+    def _best(self, worlds: Array) -> Design:
         """Climb from `baseline`, one switch at a time, at each strength in each world."""
         count, width = len(worlds) * len(STRENGTHS), len(self.switches)
         strength = np.tile(STRENGTHS, len(worlds))
@@ -92,11 +92,11 @@ class Auto:
         moves = np.eye(width + 1, width, -1, bool)  # the first is to stay
         while True:
             options = on[:, None] ^ moves
-            nearby = Settings(self.switches, options.reshape(-1, width), strength.repeat(width + 1))
+            nearby = Design(self.switches, options.reshape(-1, width), strength.repeat(width + 1))
             x = nearby.features(trial=False).reshape(count, width + 1, -1)
             gains = np.einsum("nmf,nf->nm", x, coefficients)
             if not (move := gains.argmax(1)).any():
                 break
             on ^= moves[move]
         rows = gains[:, 0].reshape(len(worlds), -1).argmax(1) + np.arange(0, count, len(STRENGTHS))
-        return Settings(self.switches, on[rows], strength[rows])
+        return Design(self.switches, on[rows], strength[rows])

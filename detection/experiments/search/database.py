@@ -1,20 +1,18 @@
 """Connect to a search's database. No message repeats the URL, which may hold a password."""
 
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 import optuna
 from optuna.exceptions import StorageInternalError
 from optuna.storages import RDBStorage
 from sqlalchemy import URL, make_url
-from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
+from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
 from detaug.augment.errors import InputError
 
 _EXAMPLE = "postgresql://USER@HOST/DATABASE or sqlite:///FILE"
-_ATTEMPTS = 3
 
 
 def storage_url(text: str | None, default_file: Path) -> URL:
@@ -58,17 +56,9 @@ def connected(url: URL) -> Iterator[RDBStorage]:
 
 
 def _connect(url: URL) -> RDBStorage:
-    def attempt() -> RDBStorage:
-        waits = {"timeout": 60} if url.get_backend_name() == "sqlite" else {}
-        options = {"pool_pre_ping": True, "connect_args": waits}
-        return RDBStorage(url.render_as_string(hide_password=False), options)
-
-    # Processes that start together race to create the tables, and all but one fail.
-    for _ in range(_ATTEMPTS - 1):
-        with suppress(DBAPIError, StorageInternalError):
-            return attempt()
-        time.sleep(0.5)
-    return attempt()
+    waits = {"timeout": 60} if url.get_backend_name() == "sqlite" else {}
+    options = {"pool_pre_ping": True, "connect_args": waits}
+    return RDBStorage(url.render_as_string(hide_password=False), options)
 
 
 def _named(url: URL) -> str:

@@ -56,7 +56,7 @@ _OUTLIER_DEVIATIONS = 4
 
 
 @dataclass(frozen=True, slots=True)
-class Settings:
+class Design:
     """Many points at once."""
 
     switches: Sequence[str]
@@ -112,7 +112,7 @@ class Effects:
     unit: float = _TYPICAL_UNIT  # in rewards
 
     @classmethod
-    def fit(cls, tried: Settings, rewards: Sequence[float]) -> Self:
+    def fit(cls, tried: Design, rewards: Sequence[float]) -> Self:
         mean, covariance = priors(tried.switches)
         scores = _tamed(np.array(rewards))
         if len(scores) < 3 or not scores.any():

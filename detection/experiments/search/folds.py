@@ -8,11 +8,16 @@ import numpy as np
 from detaug.augment.errors import InputError
 from detaug.detection.config import Config
 from detaug.detection.data import splits
+from detaug.detection.data.checks.leaks import leaks, without
+from detaug.detection.data.checks.seen import SeenImages
 from detaug.detection.data.dataset import Dataset
 from detaug.detection.data.index import Split
-from detaug.detection.data.leaks import leaks, without
-from detaug.detection.data.seen import SeenImages
-from detaug.detection.data.training_data import TrainingData, mirrored_labels, open_splits
+from detaug.detection.data.training_data import (
+    TrainingData,
+    data_identity,
+    mirrored_labels,
+    open_splits,
+)
 from detaug.detection.training.starting import inherited_images
 
 FOLDS = 4
@@ -22,12 +27,15 @@ MOST_HELD_OUT = 1000
 class Folds:
     """Part 0 gives the rewards. Finalists are scored on the others, which did not choose them."""
 
-    def __init__(self, config: Config) -> None:
-        settings, self._seen = config.data, inherited_images(config)
-        self._dataset, self.split, _ = open_splits(settings, self._seen)
+    def __init__(self, config: Config, format_1: bool = False) -> None:
+        settings, self._seen = config.data, None if format_1 else inherited_images(config)
+        self._dataset, self.split, _ = open_splits(settings, self._seen, format_1)
         self.parts = _parts(self._dataset, self.split, self._seen)
         self.cache_mb, self._mirrored = settings.cache_mb, mirrored_labels(self._dataset, settings)
-        self.data = lru_cache(maxsize=1)(self._data)  # one set of decoded images at a time
+        self.identity = data_identity(
+            {"training": self.split}, self._mirrored, self._dataset.probes
+        )
+        self.data = lru_cache(maxsize=2)(self._data)  # few sets of decoded images at a time
 
     def confirming(self, round_: int) -> int:
         """The part that a round of confirmation is scored on."""

@@ -1,62 +1,54 @@
 """What makes two searches the same one, on whichever machine they run."""
 
-import json
-from pathlib import Path
 from typing import Any
 
 from detaug.augment.errors import InputError
-from detaug.augment.registry import origin
+from detaug.augment.registry import OPS
 from detaug.augment.search_space import PLUGIN_PREFIX, switches
-from detaug.detection.checkpoints import LAST
 from detaug.detection.config import Config
 from detaug.detection.data.contents import content_hash
-from detaug.detection.data.index import Split
-from detaug.detection.data.splits import fingerprint
+from detaug.detection.experiments.format_1 import plugin_file
+from detaug.detection.experiments.search.folds import Folds
+from detaug.detection.trainers.interface import trainer_identity
+from detaug.detection.training.identity import (
+    Identity,
+    config_identity,
+    differences,
+    essential,
+    plugin_code,
+)
 
-FORMAT = 1
-_NOT_PART_OF_IT = ("augment", "train.device")
-
-
-def identify(config: Config, split: Split, method: str, budget: float) -> dict[str, Any]:
-    """Plain data with no path in it: files are known by their contents."""
-    settings = {k: v for k, v in config.essentials().items() if k not in _NOT_PART_OF_IT}
-    start = config.start_from
-    files: dict[str, object] = {
-        "start_from": start / LAST if start and start.is_dir() else start,
-        "model.pretrained": config.model.pretrained,
-    }
-    plugins = [name.removeprefix(PLUGIN_PREFIX) for name in switches() if PLUGIN_PREFIX in name]
-    files |= {f"the plug-in op {name}": origin(name) for name in plugins if method == "auto"}
-    identity = {
-        "format": FORMAT,
-        "--method": method,
-        "--budget": budget,
-        **settings,
-        **{key: _by_contents(value) for key, value in files.items()},
-        "the classes": ", ".join(split.classes),
-        "the training split": f"{len(split)} images with {len(split.boxes)} boxes",
-        "the training split's checksum (pixels, boxes, labels)": fingerprint(split),
-    }
-    return dict(json.loads(json.dumps(identity)))
+FORMAT = 2
 
 
-def require_same(before: Any, now: dict[str, Any], where: str, remedy: str) -> None:
+def identify(config: Config, folds: Folds, method: str, budget: float, trainer: str) -> Identity:
+    """That of the jobs, with the space that is searched in place of a policy."""
+    ops = [name.removeprefix(PLUGIN_PREFIX) for name in switches() if PLUGIN_PREFIX in name]
+    own = {"format": FORMAT, "--method": method, "--budget": float(budget)}
+    settings = config_identity(config.updated({"augment": "baseline"}))
+    code = plugin_code(ops if method == "auto" else ()) | trainer_identity(trainer)
+    return own | {k: v for k, v in settings.items() if k != "augment"} | code | folds.identity
+
+
+def require_same(before: Any, now: Identity, where: str, remedy: str) -> None:
     if not isinstance(before, dict) or not isinstance(before.get("format"), int):
         raise InputError(f"{where} is not a detaug search. {remedy}")
     if before["format"] > FORMAT:
         raise InputError(f"{where} has search format {before['format']}. Upgrade detaug.")
-    changes = [
-        f"{key} was {_said(before.get(key))} and is now {_said(now.get(key))}"
-        for key in before | now
-        if before.get(key) != now.get(key)
-    ]
-    if changes:
-        raise InputError(f"{where} holds a different search: {'; '.join(changes)}. {remedy}")
+    if changes := differences(_upgraded(before, now) if before["format"] == 1 else before, now):
+        raise InputError(
+            f"{where} holds a different search: {'; '.join(changes.values())}. {remedy}"
+        )
 
 
-def _by_contents(value: object) -> object:
-    return f"file {content_hash(str(value)).hex()[:12]}" if isinstance(value, Path) else value
-
-
-def _said(value: object) -> str:
-    return "absent" if value is None else repr(value)
+def _upgraded(before: Identity, now: Identity) -> Identity:
+    """Format 1 listed every setting, left `auto` precision open, and knew a plug-in by one file."""
+    upgraded = {"train.precision": now["train.precision"]} | essential(before) | {"format": FORMAT}
+    if before["start_from"] == f"file {b'torchv'.hex()}":  # all that it kept of torchvision:NAME
+        upgraded["start_from"] = now.get("start_from")
+    for op in OPS.all():
+        file, key = plugin_file(op), f"the plug-in op {op}"
+        then = f"file {content_hash(str(file)).hex()[:12]}" if file else OPS[op].function.__module__
+        if key in now and before.get(key) == then:
+            upgraded[key] = now[key]
+    return upgraded

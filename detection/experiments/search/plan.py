@@ -3,11 +3,11 @@
 from dataclasses import dataclass, replace
 
 from detaug.augment.errors import InputError
+from detaug.detection.trainers.interface import TIMED_STEPS
 
 MAX_BUDGET = 10_000
 FULL_LENGTH_BUDGET = 5  # below this, every training is shortened in proportion
 TRIAL_SHARE = 0.25  # of the schedule
-TIMED_STEPS = 4  # taken at the start, to estimate the time
 _FEWEST_TRIALS = 2
 _MOST_SEEDS = 6
 _BUDGET_FOR_A_SEED, _BUDGET_FOR_A_FINALIST, _MOST_FINALISTS = 5, 25, 3

@@ -1,14 +1,21 @@
 """A trial's reward: held-out mAP, steadied by looking at each image several times."""
 
-from dataclasses import replace
+from collections.abc import Callable
+from functools import partial
+from statistics import fmean
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from detaug.detection.config import Config
+from detaug.detection.data.index import Split
 from detaug.detection.data.training_data import TrainingData
-from detaug.detection.evaluation.scoring import detection_limit, score
-from detaug.detection.inference import Predictor
+from detaug.detection.evaluation.detections import Detections
+from detaug.detection.evaluation.scoring import score
+from detaug.detection.experiments.runner.task import Metrics, Task
+from detaug.detection.inference.predictor import Reader
+from detaug.detection.trainers.interface import find_trainer
 
 # In the network's pixels. Where objects happen to fall on its grid moves the mAP of a dozen images
 # by points, and a slight shift draws that luck afresh.
@@ -20,9 +27,20 @@ def view_count(images: int) -> int:
     return max(1, min(len(SHIFTS_PX), _ENOUGH_LOOKS // images))
 
 
-def shifted_map(predictor: Predictor, data: TrainingData, shift_px: tuple[int, int]) -> float:
+def with_reward(views: int, task: Task, metrics: Metrics) -> Metrics:
+    detect = partial(find_trainer(task.job.trainer).detect, task.folder)
+    others = [shifted_map(detect, task.job.config, task.job.data, s) for s in SHIFTS_PX[1:views]]
+    return metrics | {"reward": fmean([metrics["map"], *others])}
+
+
+def shifted_map(
+    detect: Callable[[Split, Reader], Detections],
+    config: Config,
+    data: TrainingData,
+    shift_px: tuple[int, int],
+) -> float:
     """Detect in shifted held-out images, and score the boxes where they were before the shift."""
-    config, split = predictor.config, data.val
+    split = data.val
     samples = data.samples(config.data.image_size, training=False)
     shifts = np.multiply(shift_px, split.sizes.max(1, keepdims=True) / config.data.image_size)
 
@@ -32,8 +50,9 @@ def shifted_map(predictor: Predictor, data: TrainingData, shift_px: tuple[int, i
         move = np.column_stack([np.eye(2), shifts[index] * size / split.sizes[index]])
         return np.asarray(cv2.warpAffine(image, move, size, borderMode=cv2.BORDER_REPLICATE))
 
-    limit = config.eval.max_detections or detection_limit(split)
-    found = predictor.run(read, split.sizes, config.eval.min_score, limit)
+    found = detect(split, read)
     boxes = found.boxes - np.tile(shifts[found.images], 2)
     boxes = boxes.clip(0, np.tile(split.sizes[found.images], 2))
-    return score(split, replace(found, boxes=boxes), config.eval.metric, limit).map
+    return score(
+        split, found.replace(boxes=boxes), config.eval.metric, config.eval.max_detections
+    ).map

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from detaug.detection.data.index import Split
+from detaug.detection.data.index import Annotations, Split
 from detaug.detection.evaluation.detections import Detections
 
 
@@ -10,6 +10,11 @@ def make_split(images, classes=("cat", "dog"), image_ids=None, category_ids=None
     """Each image is a list of (label, xyxy box), with "crowd" or "difficult" added at will."""
     objects = [row for image in images for row in image]
     boxes = np.array([row[1] for row in objects], dtype=float).reshape(-1, 4)
+    labels = np.array([row[0] for row in objects], dtype=np.int32)
+    areas = np.prod(boxes[:, 2:] - boxes[:, :2], axis=1)
+    crowd, difficult = (
+        np.array([flag in row[2:] for row in objects], bool) for flag in ("crowd", "difficult")
+    )
     return Split(
         name="val",
         classes=tuple(classes),
@@ -18,11 +23,7 @@ def make_split(images, classes=("cat", "dog"), image_ids=None, category_ids=None
         image_ids=np.array(range(len(images)) if image_ids is None else image_ids),
         sizes=np.full((len(images), 2), 640, dtype=np.int32),
         offsets=np.cumsum([0, *map(len, images)]),
-        boxes=boxes,
-        labels=np.array([row[0] for row in objects], dtype=np.int32),
-        areas=np.prod(boxes[:, 2:] - boxes[:, :2], axis=1),
-        crowd=np.array(["crowd" in row[2:] for row in objects], dtype=bool),
-        difficult=np.array(["difficult" in row[2:] for row in objects], dtype=bool),
+        objects=Annotations(boxes, labels, crowd | difficult, areas, crowd, difficult),
     )
 
 

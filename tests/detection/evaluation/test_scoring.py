@@ -39,7 +39,7 @@ def plain_pycocotools(split, detections):
         "categories": [{"id": category} for category in split.category_ids],
         "annotations": [
             row(image, split.labels[n], split.boxes[n])
-            | {"id": n + 1, "area": split.areas[n], "iscrowd": int(split.crowd[n])}
+            | {"id": n + 1, "area": split.objects.areas[n], "iscrowd": int(split.objects.crowd[n])}
             for n, image in enumerate(split.owners)
         ],
     }
@@ -72,10 +72,10 @@ def plain_voc(split, detections, label, eleven_points):
         overlaps = [iou(detections.boxes[n], split.boxes[m]) for m in objects]
         if max(overlaps, default=0) < 0.5:
             outcomes.append(False)
-        elif not split.difficult[best := objects[np.argmax(overlaps)]]:
+        elif not split.objects.difficult[best := objects[np.argmax(overlaps)]]:
             outcomes.append(best not in taken)
             taken.add(best)
-    recall = np.cumsum(outcomes) / np.sum((split.labels == label) & ~split.difficult)
+    recall = np.cumsum(outcomes) / np.sum((split.labels == label) & ~split.objects.difficult)
     precision = np.cumsum(outcomes) / np.arange(1, len(outcomes) + 1)
     if eleven_points:
         return np.mean([precision[recall >= point / 10].max(initial=0) for point in range(11)])

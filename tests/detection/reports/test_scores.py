@@ -3,8 +3,8 @@ from pathlib import Path
 
 import numpy as np
 
-from detaug.detection.evaluation.evaluate import Evaluation
 from detaug.detection.evaluation.scores import Scores
+from detaug.detection.experiments.evaluate import Evaluation
 from detaug.detection.reports.evaluation import evaluation_tables
 from detaug.detection.reports.scores import score_tables
 from tests.detection.evaluation.scenes import make_split

@@ -3,7 +3,7 @@ import pytest
 
 from detaug.augment.search_space import TABLE, switches, table_at
 from detaug.detection.experiments.search.auto import Auto
-from detaug.detection.experiments.search.effects import Settings, priors
+from detaug.detection.experiments.search.effects import Design, priors
 from detaug.detection.experiments.search.method import Trial
 from detaug.detection.experiments.search.ppo import PPO
 from detaug.detection.experiments.search.random import Random
@@ -116,7 +116,7 @@ def test_the_regression_equals_the_textbook_posterior(trials):
     method = Auto(0, trials)
     history = explore(method, trials, additive, 0.02)
     effects = method.effects(history)
-    x = Settings.of(method.switches, [t.point for t in history.values()]).features(trial=True)
+    x = Design.of(method.switches, [t.point for t in history.values()]).features(trial=True)
     y = np.array([trial.reward for trial in history.values()])
     y = (y - np.median(y)) / effects.unit
     mean, covariance = priors(method.switches)

@@ -1,5 +1,3 @@
-from types import SimpleNamespace
-
 import cv2
 import numpy as np
 import pytest
@@ -23,15 +21,15 @@ def test_a_perfect_detector_sees_the_shift_and_still_scores_one(tmp_path, shift)
     (split,) = read_dataset(tmp_path).splits.values()
     corners = []
 
-    def run(read, sizes, *_):
+    def detect(split, read):
         pixels = read(0)[..., 0]
         x, y, w, h = np.multiply(cv2.boundingRect(np.uint8(pixels > 127)), 256 / pixels.shape[1])
         corners.append((x, y))
         zero = np.zeros(1, np.int64)
         return Detections(zero, np.array([[x, y, x + w, y + h]]), np.ones(1), zero)
 
-    predictor = SimpleNamespace(config=load_config("demo", ["data.image_size=64"]), run=run)
-    assert shifted_map(predictor, TrainingData(split, split, 1), shift) == pytest.approx(1)
+    config = load_config("demo", ["data.image_size=64"])
+    assert shifted_map(detect, config, TrainingData(split, split, 1), shift) == pytest.approx(1)
     assert corners == [(80 + 4 * shift[0], 40 + 4 * shift[1])]
 
 

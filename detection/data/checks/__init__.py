@@ -1,0 +1,1 @@
+"""Repairs, findings, and the search for copies."""

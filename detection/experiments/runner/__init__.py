@@ -1,0 +1,1 @@
+"""One runner for every experiment: jobs in, scores out, on all cores, GPUs or machines."""

@@ -1,0 +1,140 @@
+"""What a finished search found, and the policy that it hands over."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from importlib import metadata
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from detaug.augment import policy_document
+from detaug.augment.policies import Document
+from detaug.augment.search_space import PLUGIN_PREFIX, Point, policy_at, summary
+from detaug.detection.config import Config
+from detaug.detection.data.splits import fingerprint
+from detaug.detection.evaluation.scores import Scores
+from detaug.detection.evaluation.statistics import Gain
+from detaug.detection.experiments.arms import Arm
+from detaug.detection.experiments.comparison import Comparison, Row, Run, data_name
+from detaug.detection.experiments.search.folds import Folds
+from detaug.detection.experiments.search.method import History, Trial
+from detaug.detection.experiments.search.plan import Plan
+from detaug.detection.experiments.search.store import Slot
+
+
+@dataclass(frozen=True)
+class SearchResult:
+    method: str
+    config: Config
+    folds: Folds
+    plan: Plan
+    entries: dict[int, Slot]  # every slot, finished
+    importance: dict[str, Gain]  # what each family or op did to a trial's mAP
+
+    def result(self, slot: int) -> dict[str, Any]:
+        return self.entries[slot].result or {}
+
+    @property
+    def finalists(self) -> list[Point]:
+        slots = self.plan.confirming_slots[1 : 1 + self.plan.finalists]
+        return [self.entries[slot].point for slot in slots]
+
+    @cached_property
+    def confirmation(self) -> Comparison:
+        """`baseline`, then the finalists. Each seed was scored on its own part of the split."""
+        plan, rows = self.plan, []
+        for arm, point in enumerate([{}, *self.finalists]):
+            name = "baseline" if not arm else "finalist" + f" {arm}" * (plan.finalists > 1)
+            config = self.config.updated({"augment": policy_at(point, name)})
+            results = map(self.result, plan.confirming_slots[arm :: 1 + plan.finalists])
+            runs = [
+                Run(result["seed"], Path(), Scores.from_json(result), plan.steps, result["history"])
+                for result in results
+            ]
+            rows.append(Row(Arm(name, {}, None, config), self.folds.split, runs))
+        return Comparison(rows, self.folds.split)
+
+    @cached_property
+    def leader(self) -> tuple[Point, Gain]:
+        """The finalist with the largest confirmed gain."""
+        gains = [gain for _, gain in self.confirmation.gains() if gain]
+        return max(zip(self.finalists, gains, strict=True), key=lambda pair: pair[1].mean)
+
+    @property
+    def found(self) -> bool:
+        return self.leader[1].mean > 0
+
+    @cached_property
+    def policy(self) -> Document:
+        point, gain = self.leader
+        config, split, data = self.config, self.folds.split, data_name(self.config)
+        provenance = {
+            "made_by": f"detaug {metadata.version('detaug')} search",
+            "method": self.method,
+            "budget": self.plan.budget,
+            "seed": config.seed,
+            "trials": self.plan.trials,
+            "data": data,
+            "split": split.name,
+            "images": len(split),
+            "classes": list(split.classes),
+            "data_checksum": fingerprint(split),
+            "model": f"{config.model.arch}, {config.model.backbone}",
+            "pretrained": bool(config.model.pretrained or config.start_from),
+            "image_size": config.data.image_size,
+            "steps": self.plan.steps,
+            "batch_size": config.train.batch_size,
+            "finalist": summary(point),
+            "confirmation": {
+                "protocol": config.eval.metric,
+                "seeds": self.confirmation.seeds,
+                "baseline_map": round(fmean(self.confirmation.rows[0].maps), 4),
+                "gain": round(gain.mean, 4),
+                "gain_interval": gain.interval and [round(end, 4) for end in gain.interval],
+                "verdict": gain.verdict,
+            },
+        }
+        if not self.found:
+            description = f"No policy that the search tried on {data} beat this one."
+            baseline = policy_document("baseline")
+            return baseline | {"description": description, "provenance": provenance}
+        if needed := [name.removeprefix(PLUGIN_PREFIX) for name in point if PLUGIN_PREFIX in name]:
+            provenance["needs_plugin_ops"] = needed
+        description = f"Learned on {data}: {summary(point)}."
+        return policy_at(point) | {"description": description, "provenance": provenance}
+
+    def to_json(self) -> dict[str, Any]:
+        _, gain = self.leader
+        rows = self.confirmation.to_json()["rows"]
+        return {
+            "method": self.method,
+            "budget": self.plan.budget,
+            "spent": self.plan.total,
+            "found": self.found,
+            "gain": gain.mean,
+            "gain_interval": gain.interval,
+            "verdict": gain.verdict,
+            "protocol": self.config.eval.metric,
+            "policy": self.policy,
+            "rows": [
+                {key: value for key, value in row.items() if key not in ("runs", "varied")}
+                | {"point": point}
+                for row, point in zip(rows, [{}, *self.finalists], strict=True)
+            ],
+            "effects": {
+                name: {"mean": effect.mean, "interval": effect.interval}
+                for name, effect in self.importance.items()
+            },
+            "trials": [
+                {"point": self.entries[slot].point, **self.result(slot)}
+                for slot in self.plan.trial_slots
+            ],
+        }
+
+
+def history_of(entries: dict[int, Slot], plan: Plan) -> History:
+    return {
+        number: Trial(entry.point, entry.result["reward"] if entry.result else None)
+        for number, slot in enumerate(plan.trial_slots)
+        if (entry := entries.get(slot))
+    }

@@ -1,0 +1,82 @@
+"""What a `Predictor` takes from a caller, and what it gives back."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from detaug.augment.errors import InputError
+from detaug.augment.geometry import Size
+from detaug.augment.sample import Image, checked_sample
+from detaug.detection.data.images.bands import Decoding, to_rgb
+from detaug.detection.data.images.decode import find_images, image_size, read_image
+from detaug.detection.data.sampler import fitted
+
+Source = str | PathLike[str] | Image  # an array is RGB uint8 (H, W, 3), or as the training files
+
+
+@dataclass(frozen=True, slots=True)
+class Prediction:
+    """One image's detections, best first."""
+
+    path: Path | None  # None for an array
+    size: Size  # width and height of the original, upright image
+    boxes: NDArray[np.float64]  # (k, 4) xyxy pixel edges in that image
+    scores: NDArray[np.float64]  # (k,)
+    labels: NDArray[np.int64]  # (k,) positions in `classes`
+    classes: tuple[str, ...]
+
+    @property
+    def names(self) -> list[str]:
+        return [self.classes[label] for label in self.labels]
+
+
+@dataclass(frozen=True, slots=True)
+class Loaded:
+    path: Path | None
+    size: Size  # before shrinking
+    pixels: Image
+
+
+def each_image(sources: Source | Iterable[Source]) -> Iterator[Source]:
+    """Replace each folder by its images. A 4-dimensional array is a sequence of images."""
+    if isinstance(sources, str | PathLike) or (
+        isinstance(sources, np.ndarray) and sources.ndim < 4
+    ):
+        sources = [sources]
+    for source in sources:
+        if isinstance(source, str | PathLike) and Path(source).is_dir():
+            yield from find_images([Path(source)])
+        else:
+            # A video reader may fill the same array again before this frame's turn comes.
+            yield source.copy() if isinstance(source, np.ndarray) else source
+
+
+def load_source(source: Source, long_side: int, decoding: Decoding) -> Loaded:
+    """Decode or check an image, and keep no more of it than the detector will see."""
+    if isinstance(source, str | PathLike):
+        path = Path(source)
+        return Loaded(path, image_size(path), read_image(path, long_side, decoding))
+    if isinstance(source, np.ndarray) and (decoding.pixel_range or decoding.bands):
+        source = _from_bands(source, decoding)
+    sample = checked_sample(source, [], [])
+    if max(sample.size) <= long_side:
+        return Loaded(None, sample.size, sample.image)
+    shape = fitted(sample.size, long_side).tolist()
+    pixels = cv2.resize(sample.image, shape, interpolation=cv2.INTER_AREA)
+    return Loaded(None, sample.size, np.asarray(pixels, np.uint8))
+
+
+def _from_bands(array: Image, decoding: Decoding) -> Image:
+    """A detector of deep or multi-band images takes (H, W) or (H, W, bands), as in their files."""
+    if array.ndim not in (2, 3) or array.dtype.kind not in "uif" or not array.size:
+        raise InputError(f"image is {array.dtype} {array.shape}; expected (height, width, bands).")
+    raster = np.atleast_3d(array)
+    try:
+        return to_rgb(raster[..., decoding.positions(raster.shape[2])], decoding.pixel_range)
+    except ValueError as error:
+        raise InputError(f"image has shape {array.shape}: {error}.") from None

@@ -1,0 +1,1 @@
+"""Shortcuts that pay only on a CPU. Each gives the result of the plain computation."""

@@ -1,0 +1,1 @@
+"""One file a detector. Every file here is loaded, and registers its own."""

@@ -1,1 +1,0 @@
-"""Unlabelled images in; detections and pictures out."""

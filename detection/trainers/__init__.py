@@ -1,0 +1,1 @@
+"""One run, by our loop or another library's."""

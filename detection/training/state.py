@@ -1,0 +1,135 @@
+"""A model with everything that changes as it learns, and one step of that learning."""
+
+import copy
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+from torch.nn.utils import get_total_norm
+
+from detaug.detection.config import Config
+from detaug.detection.data.loader import Batch
+from detaug.detection.devices import Compute
+from detaug.detection.models.interface import Detector
+from detaug.detection.training.optimizer import build_optimizer, learning_rate
+from detaug.detection.training.ranks import Ranks
+
+
+class StepResult(NamedTuple):
+    """A step's figures, left on the device until somebody looks."""
+
+    step: int
+    rate: float
+    names: list[str]
+    values: Tensor  # the named losses, then 1 if the step was skipped as non-finite
+
+
+class TrainState:
+    def __init__(
+        self, model: Detector, config: Config, total: int, compute: Compute, ranks: Ranks
+    ) -> None:
+        settings, self.seed = config.train, config.seed
+        self.settings, self.total, self.compute, self.ranks = settings, total, compute, ranks
+        self.step = 0
+        self.model = model.to(compute.device).train()
+        self.average = copy.deepcopy(model).eval() if settings.ema else None
+        self.optimizer: Any = build_optimizer(model, settings)
+        self.scaler = torch.amp.GradScaler(compute.device.type, enabled=compute.precision == "fp16")
+        self.parameters, self.statistics = _moving(model)
+        self._averaged = [t for part in _moving(self.average or model) for t in part]
+        self._parallel = None
+        if ranks.count > 1:
+            self._parallel = DistributedDataParallel(model, broadcast_buffers=False)
+        self._forward: Callable[[Batch], dict[str, Tensor]] = self._parallel or model
+        if settings.compile:
+            mode = "reduce-overhead" if settings.compile == "graphs" else None
+            torch._dynamo.config.recompile_limit = 256  # one graph for each batch shape
+            self._forward = torch.compile(self._forward, dynamic=False, mode=mode)
+
+    @property
+    def scored(self) -> Detector:
+        """The weights that are validated and shipped."""
+        return self.average or self.model
+
+    def learn(self, parts: Sequence[Batch]) -> StepResult:
+        """Take one optimiser step over some micro-batches, never waiting for the device."""
+        self._seed_dropout()
+        rate = learning_rate(self.settings, self.step, self.total)
+        for group in self.optimizer.param_groups:
+            group["lr"] = rate * group["factor"]
+        before = torch.cat(self.statistics) if self.statistics else None
+        names, losses = self._accumulate(parts)
+        broken = self._update(losses)
+        with torch.no_grad():
+            if before is not None:  # a non-finite batch must not reach BatchNorm's statistics
+                kept = torch.where(broken, before, torch.cat(self.statistics))
+                torch._foreach_copy_(self.statistics, kept.split([len(s) for s in self.statistics]))
+            if self.average:
+                decay = min(self.settings.ema, (1 + self.step) / (10 + self.step))
+                torch._foreach_lerp_(self._averaged, self.parameters + self.statistics, 1 - decay)
+        self.step += 1
+        return StepResult(self.step, rate, names, torch.cat([losses, broken[None]]))
+
+    def _seed_dropout(self) -> None:
+        """Dropout follows from the step, so there is no generator state to save."""
+        device = self.compute.device
+        on_gpu = device.type == "cuda"
+        generator = (
+            torch.cuda.default_generators[device.index] if on_gpu else torch.default_generator
+        )
+        generator.manual_seed(hash((self.seed, self.step, self.ranks.rank)) % 2**63)
+
+    def _accumulate(self, parts: Sequence[Batch]) -> tuple[list[str], Tensor]:
+        images = sum(len(part.images) for part in parts)
+        shares = []
+        for part in parts:
+            last = part is parts[-1]
+            with self._parallel.no_sync() if self._parallel and not last else nullcontext():
+                with self.compute.autocast():
+                    losses = self._forward(part)
+                share = torch.stack(list(losses.values())) * (len(part.images) / images)
+                self.scaler.scale(share.sum()).backward()
+            shares.append(share.detach())
+        return list(losses), self.ranks.mean(torch.stack(shares).sum(0))
+
+    def _update(self, losses: Tensor) -> Tensor:
+        """Clip and apply the gradients, unless they or the loss are not finite."""
+        self.scaler.unscale_(self.optimizer)
+        norm = get_total_norm([p.grad for p in self.parameters if p.grad is not None], foreach=True)
+        bad_loss, bad_gradient = ~losses.sum().isfinite(), ~norm.isfinite()
+        # A fused optimiser divides by `grad_scale` and obeys `found_inf` inside its own kernel.
+        if self.settings.clip_norm:
+            self.optimizer.grad_scale = (norm / self.settings.clip_norm).clamp(min=1)
+        self.optimizer.found_inf = (bad_loss | bad_gradient).float()
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        self.scaler.update()
+        if self.scaler.is_enabled():  # overflow is how the scaler finds its scale, down to 1
+            bad_gradient &= self.scaler.scale(torch.ones_like(norm)) < 1
+        return bad_loss | bad_gradient
+
+    def state_dict(self) -> dict[str, Any]:
+        """What resuming needs beyond the scored weights and the step."""
+        return {
+            "model": self.model.state_dict(),
+            "optimizer": self.optimizer.state_dict(),
+            "scaler": self.scaler.state_dict(),
+        }
+
+    def restore(self, step: int, scored: dict[str, Tensor], state: dict[str, Any]) -> None:
+        self.step = step
+        self.scored.load_state_dict(scored)
+        self.model.load_state_dict(state["model"])
+        self.optimizer.load_state_dict(state["optimizer"])
+        if state["scaler"]:
+            self.scaler.load_state_dict(state["scaler"])
+
+
+def _moving(model: nn.Module) -> tuple[list[Tensor], list[Tensor]]:
+    """The trained parameters, and the running statistics of unfrozen BatchNorm."""
+    norms = [module for module in model.modules() if isinstance(module, nn.BatchNorm2d)]
+    statistics = [t for n in norms for t in (n.running_mean, n.running_var) if t is not None]
+    return [parameter for parameter in model.parameters() if parameter.requires_grad], statistics
