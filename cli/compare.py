@@ -11,7 +11,13 @@ from detaug.cli.stopping import resumable
 if TYPE_CHECKING:
     from detaug.detection.experiments.comparison import Comparison
 
-Seeds = Annotated[int, typer.Option(min=1, max=100, help="Runs of each row; 1 gives no verdict.")]
+Seeds = Annotated[
+    int | None,
+    typer.Option(min=1, max=100, help="Runs of each row. [default: 3, and up to 10 if undecided]"),
+]
+Folds = Annotated[
+    int, typer.Option(min=1, max=20, help="Cross-validate the training and validation images.")
+]
 Out = Annotated[
     Path | None,
     typer.Option(help="The folder for the runs and report.html. [default: runs/COMMAND-DATA]"),
@@ -30,7 +36,8 @@ def compare(
         list[str] | None,
         typer.Option(help="A preset or a policy file. Repeat it; the first is the reference."),
     ] = None,
-    seeds: Seeds = 3,
+    seeds: Seeds = None,
+    folds: Folds = 1,
     vary: Annotated[
         list[str] | None,
         typer.Option(metavar="KEY=A,B", help="Also try each value of a setting. Repeatable."),
@@ -59,6 +66,7 @@ def compare(
             vary=vary or [],
             train_sizes=train_sizes,
             seeds=seeds,
+            folds=folds,
             out=out,
             settings={"data.path": data, "data.images": images, "start_from": start_from},
             jobs=jobs,

@@ -22,7 +22,8 @@ def compare(
     augments: Sequence[Any] = (),
     vary: Sequence[str] = (),
     train_sizes: str | None = None,
-    seeds: int = 3,
+    seeds: int | None = None,
+    folds: int = 1,
     out: Place | None = None,
     settings: dict[str, Any] | None = None,
     command: str = "compare",
@@ -41,7 +42,7 @@ def compare(
         str(recipe), overrides, settings, augments=augments, vary=vary, train_sizes=train_sizes
     )
     folder = Path(out or experiment.default_folder(command, arms[0].config))
-    comparison = experiment.compare(arms, seeds, folder, RunOptions(**options))
+    comparison = experiment.compare(arms, seeds, folds, folder, RunOptions(**options))
     return replace(comparison, report=write_comparison(folder, comparison))
 
 

@@ -91,6 +91,7 @@ policies:
 # Each line is trained on every data set. A trial goes on from `baseline` for a quarter of `steps`.
 runs:
   - {steps: 800, seeds: [0], policies: [baseline, paste, paste-full, paste-full-fill, fill]}
+  - {steps: 800, seeds: [1, 2, 3, 4], policies: [baseline, paste], data: [bccd, cards, raccoon]}
   - steps: 800
     seeds: [0]
     policies: [paste-many, paste-rare, paste-varied, paste-context, paste-small, paste-near,

@@ -190,6 +190,17 @@ def parts(
         waiting = [source for source in waiting if source not in gone]
 
 
+def dealt(sources: Sequence[str], count: int) -> NDArray[np.int64]:
+    """Give each image one of at most `count` sets, of about equal size and of whole sources."""
+    keys, owners, sizes = np.unique(sources, return_inverse=True, return_counts=True)
+    order = _shuffled(keys.tolist(), "deal")
+    sets, held = np.empty(len(keys), np.int64), np.zeros(count, np.int64)
+    for source in order[np.argsort(-sizes[order], kind="stable")]:
+        sets[source] = held.argmin()
+        held[sets[source]] += sizes[source]
+    return sets[owners]
+
+
 def _shuffled(names: list[str], purpose: str) -> NDArray[np.int64]:
     """Order by a hash of each name, so that an added image moves few others."""
     keys = [hashlib.sha256(os.fsencode(f"{purpose}/{name}")).hexdigest()[:16] for name in names]

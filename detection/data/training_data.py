@@ -3,6 +3,7 @@
 import copy
 import logging
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Self
 
@@ -15,6 +16,7 @@ from detaug.detection.data.checks.findings import Findings, by_kind, counted, di
 from detaug.detection.data.checks.fingerprints import Fingerprints
 from detaug.detection.data.checks.leaks import report_shared_sources
 from detaug.detection.data.checks.seen import SeenImages
+from detaug.detection.data.checks.sources import find_sources
 from detaug.detection.data.checks.survey import report_missing_classes, report_small_objects
 from detaug.detection.data.checks.verify import fitted_decoding, prepared
 from detaug.detection.data.contents import stamp
@@ -42,11 +44,14 @@ class TrainingData:
         mirrored: Sequence[tuple[int, int]] = (),
         probes: Probes | None = None,
         inherited: SeenImages | None = None,
+        *,
+        val_sources: Sequence[str] = (),
     ) -> None:
         if train.ignored.all():
             raise InputError(f"the training split {train.name!r} has no objects to learn from.")
         require_objects(val)
         self.train, self.val, self.cache_mb = train, val, cache_mb
+        self.val_sources = list(val_sources or val.paths.tolist())  # one for each image
         self.mirrored = tuple(mirrored)  # the labels that swap under a flip
         probes = probes or Probes(train.decoding)
         own = SeenImages(Fingerprints.of(train, probes), Fingerprints.of(val, probes), val.name)
@@ -64,8 +69,10 @@ class TrainingData:
         val = prepared(dataset, val, settings.skip_unreadable)
         for line in summary(dataset, train, val, settings.image_size):
             log.info(line)
-        mirrored = mirrored_labels(dataset, settings)
-        return cls(train, val, settings.cache_mb, mirrored, dataset.probes, seen)
+        mirrored, keys = mirrored_labels(dataset, settings), []
+        with suppress(InputError):  # data.group may speak of the training images alone
+            keys = find_sources(dataset, val).keys
+        return cls(train, val, settings.cache_mb, mirrored, dataset.probes, seen, val_sources=keys)
 
     def as_found_here(self) -> Self:
         """The same choice of images on another machine, whose files must be looked at again."""
@@ -98,6 +105,10 @@ class TrainingData:
             self._samples[training, long_side] = Samples(split, long_side, self.cache_mb)
             self.require_unchanged(cached_too=True)
         return self._samples[training, long_side]
+
+    def release(self) -> None:
+        """Free the decoded images."""
+        self._samples.clear()
 
     def object_sizes(self, image_size: int) -> NDArray[np.float64]:
         """The training objects' widths and heights as the network will see them."""

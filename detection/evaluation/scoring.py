@@ -11,7 +11,7 @@ from detaug.detection.evaluation.matching import best_threshold, match
 from detaug.detection.evaluation.scores import Metric, Scores
 from detaug.detection.evaluation.voc import voc_scores
 
-__all__ = ["Metric", "Scores", "best_threshold", "detection_limit", "score"]
+__all__ = ["Metric", "Scores", "best_threshold", "detection_limit", "score", "with_both_end_pixels"]
 
 USUAL_LIMIT = 100
 
@@ -30,11 +30,16 @@ def score(
     require_objects(split)
     if metric == "coco":
         return coco_scores(split, detections, detection_limit(split, max_detections), official)
-    if split.inclusive:  # the devkit counts both end pixels of a detection too
-        first_pixel = (1, 1, 0, 0)
-        split = split.with_columns(boxes=split.boxes - first_pixel)
-        detections = replace(detections, boxes=detections.boxes - first_pixel)
-    return voc_scores(match(split, detections), metric)
+    return voc_scores(match(*with_both_end_pixels(split, detections)), metric)
+
+
+def with_both_end_pixels(split: Split, detections: Detections) -> tuple[Split, Detections]:
+    """The boxes as VOC's devkit counts them, if the split is from one."""
+    if not split.inclusive:
+        return split, detections
+    first_pixel = (1, 1, 0, 0)
+    moved = replace(detections, boxes=detections.boxes - first_pixel)
+    return split.with_columns(boxes=split.boxes - first_pixel), moved
 
 
 def detection_limit(split: Split, chosen: int | None = None) -> int:

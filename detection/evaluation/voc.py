@@ -1,5 +1,8 @@
 """Pascal VOC's average precision: by 11 points (2007) or by area (2010 onwards)."""
 
+from collections.abc import Iterator
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -33,23 +36,35 @@ def precision_curves(
     matches: Matches, iou: float = 0.5, areas_px: tuple[float, float] | None = None
 ) -> dict[int, tuple[NDArray[np.float64], int]]:
     """Map each class with objects to the best precision from each hit on, and its object count."""
+    curves = {}
+    for label, _, hits, objects in judged_by_class(matches, iou, areas_px):
+        ranks = np.flatnonzero(hits) + 1
+        precision = np.arange(1, len(ranks) + 1) / ranks
+        curves[label] = np.maximum.accumulate(precision[::-1])[::-1], len(objects)
+    return curves
+
+
+def judged_by_class(
+    matches: Matches, iou: float, areas_px: tuple[float, float] | None
+) -> Iterator[tuple[int, NDArray[np.int64], NDArray[np.bool_], NDArray[np.int64]]]:
+    """Yield each class with objects: its detections that count, which of them hit, its objects."""
     split, found = matches.split, matches.detections
     ignored = split.ignored | _outside(split.objects.areas, areas_px)
     hits, false_alarms = matches.judge(iou, ignored)
     if areas_px:
         false_alarms &= ~_outside(box_areas(found.boxes), areas_px)
-    counted = np.flatnonzero(hits | false_alarms)
-    # In the narrowest type, NumPy sorts labels by radix, in one pass.
-    labels = found.labels[counted].astype(np.min_scalar_type(len(split.classes)))
-    ends = np.bincount(labels, minlength=len(split.classes)).cumsum()
-    outcomes = np.split(hits[counted[np.argsort(labels, kind="stable")]], ends[:-1])
-    curves = {}
-    for label, objects in enumerate(np.bincount(split.labels[~ignored]).tolist()):
-        if objects:
-            ranks = np.flatnonzero(outcomes[label]) + 1
-            precision = np.arange(1, len(ranks) + 1) / ranks
-            curves[label] = np.maximum.accumulate(precision[::-1])[::-1], objects
-    return curves
+
+    def by_class(marked: NDArray[np.bool_], labels: NDArray[Any]) -> list[NDArray[np.int64]]:
+        rows, classes = np.flatnonzero(marked), len(split.classes)
+        # In the narrowest type, NumPy sorts labels by radix, in one pass.
+        own = labels[rows].astype(np.min_scalar_type(classes))
+        ends = np.bincount(own, minlength=classes).cumsum()
+        return np.split(rows[np.argsort(own, kind="stable")], ends[:-1])
+
+    counted = by_class(hits | false_alarms, found.labels)
+    for label, objects in enumerate(by_class(~ignored, split.labels)):
+        if len(objects):
+            yield label, counted[label], hits[counted[label]], objects
 
 
 def _outside(areas: NDArray[np.float64], limits: tuple[float, float] | None) -> NDArray[np.bool_]:

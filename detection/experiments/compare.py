@@ -1,23 +1,35 @@
 """Train each arm on the same seeds, keeping the runs that are already there."""
 
 import logging
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing, suppress
-from itertools import combinations, product
+from dataclasses import replace
+from itertools import combinations, groupby, product
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from detaug.augment.errors import InputError
 from detaug.detection.config import Config
+from detaug.detection.data.dataset import concatenated
+from detaug.detection.data.index import Split
+from detaug.detection.data.splits import dealt
 from detaug.detection.data.training_data import TrainingData
+from detaug.detection.evaluation.detections import Detections
+from detaug.detection.evaluation.jackknife import MOST_GROUPS, scores_left_out
 from detaug.detection.evaluation.scores import Scores
+from detaug.detection.evaluation.scoring import score
+from detaug.detection.evaluation.statistics import LOOKS
 from detaug.detection.experiments.arms import Arm
 from detaug.detection.experiments.comparison import Comparison, Row, Run, data_name, slug
+from detaug.detection.experiments.cross_validation import open_folds
 from detaug.detection.experiments.format_1 import OldRuns
 from detaug.detection.experiments.runner.base import Runner, RunOptions, open_runner
-from detaug.detection.experiments.runner.task import Task, read_metrics
+from detaug.detection.experiments.runner.task import DETECTIONS, Metrics, Task, read_metrics
+from detaug.detection.inference.checkpoints import LAST
 from detaug.detection.outputs import require_folder
 from detaug.detection.terminal import quietly
 from detaug.detection.trainers.interface import OWN_TRAINER, Job
@@ -28,29 +40,81 @@ from detaug.detection.training.starting import open_data
 log = logging.getLogger(__name__)
 
 
-def compare(arms: Sequence[Arm], seeds: int, out: Path, options: RunOptions) -> Comparison:
-    """Check every run, then train those that `out` does not hold yet."""
+class Planned(NamedTuple):
+    row: Row
+    offset: int  # of its seed
+    task: Task
+
+
+def compare(
+    arms: Sequence[Arm], seeds: int | None, folds: int, out: Path, options: RunOptions
+) -> Comparison:
+    """Train the runs that `out` lacks. Without `seeds`, add some while a row is undecided."""
     require_folder(out)
     with open_runner(options) as runner:
-        comparison, tasks = _plan(arms, seeds, out, runner)
-        runs = [(row, task.job.config.seed, task.folder) for row, task in tasks]
-        kept = [
-            folder for _, _, folder in runs if (folder / METRICS).exists() and read_metrics(folder)
-        ]
-        tasks = [(row, task) for row, task in tasks if task.folder not in kept]
-        _try_out(tasks, runner)
-        log.info(f"{len(runs)} runs in {out}: {len(kept)} finished earlier, {len(tasks)} to train.")
-        # Decoded images are freed with the last task that uses them.
-        ends = runner.run(lambda: tasks.pop(0)[1] if tasks else None, len(tasks), len(tasks))
-        with closing(ends):
-            for number, (task, metrics) in enumerate(ends, len(kept) + 1):
-                score = 100 * metrics.result()["map"]
-                log.info(f"Run {number} of {len(runs)}: {task.label}: mAP {score:.1f}")
-    for row, seed, folder in runs:
-        kept_metrics = read_metrics(folder)
-        scores, steps = Scores.from_json(kept_metrics), kept_metrics["steps"]
-        row.runs.append(Run(seed, folder, scores, steps, kept_metrics["history"]))
+        rows, parts, planned = _plan(arms, seeds or max(LOOKS), folds, out, runner)
+        comparison = Comparison(rows, _pooled(parts), folds, sequential=not seeds)
+        groups = dealt([key for part in parts for key in part.val_sources], MOST_GROUPS)
+        for count in [seeds] if seeds else LOOKS:
+            if not (wanted := comparison.undecided() if rows[0].runs else rows):
+                break
+            if rows[0].runs:
+                log.info(f"Not decided yet: going on to {count} seeds, of at most {max(LOOKS)}.")
+            due = [p for p in planned if p.row in wanted and len(p.row.runs) <= p.offset < count]
+            _train(due, out, runner)
+            for (row, _), same in groupby(due, key=lambda p: (p.row, p.offset)):
+                row.runs.append(_run([p.task for p in same], comparison.val, groups))
     return comparison
+
+
+def _train(due: Sequence[Planned], out: Path, runner: Runner) -> None:
+    new = [
+        p for p in due if not ((p.task.folder / METRICS).exists() and read_metrics(p.task.folder))
+    ]
+    _try_out(new, runner)
+    kept, waiting = len(due) - len(new), (p.task for p in new)
+    log.info(f"{len(due)} runs in {out}: {kept} finished earlier, {len(new)} to train.")
+    if not new:
+        return
+    uses = Counter(p.task.job.data for p in new)
+    with closing(runner.run(lambda: next(waiting, None), len(new), len(new))) as ends:
+        for number, (task, metrics) in enumerate(ends, kept + 1):
+            mean = 100 * metrics.result()["map"]
+            log.info(f"Run {number} of {len(due)}: {task.label}: mAP {mean:.1f}")
+            uses[task.job.data] -= 1
+            if not uses[task.job.data]:
+                task.job.data.release()
+
+
+def _keep_detections(task: Task, metrics: Metrics) -> Metrics:
+    task.detections()
+    return metrics
+
+
+def _pooled(parts: Sequence[TrainingData]) -> Split:
+    """The images that are scored, fold after fold."""
+    if len(parts) == 1:
+        return parts[0].val
+    return replace(concatenated([part.val for part in parts]), name=parts[0].train.name)
+
+
+def _run(tasks: Sequence[Task], val: Split, groups: NDArray[np.int64]) -> Run:
+    """One seed's result, from the finished task of each fold."""
+    config, folders = tasks[0].job.config, [task.folder for task in tasks]
+    metrics = [read_metrics(folder) for folder in folders]
+    history = [record for own in metrics for record in own["history"]]
+    run = Run(config.seed, folders, Scores.from_json(metrics[0]), metrics[0]["steps"], history)
+    if len(tasks) == 1 and not any((folders[0] / name).exists() for name in (DETECTIONS, LAST)):
+        log.warning(f"{folders[0]} has lost its weights, so no interval can cover the images.")
+        return run
+    firsts = np.cumsum([0, *(len(task.job.data.val) for task in tasks[:-1])])
+    each = zip(map(Task.detections, tasks), firsts, strict=True)
+    found = Detections.joined([own.replace(images=own.images + first) for own, first in each])
+    if len(tasks) > 1:
+        run = replace(run, scores=score(val, found, config.eval.metric, config.eval.max_detections))
+    if len(np.unique(groups[val.owners[~val.ignored]])) < 2:
+        return run
+    return replace(run, left_out=scores_left_out(val, found, config.eval.metric, groups))
 
 
 def default_folder(command: str, config: Config) -> Path:
@@ -65,8 +129,8 @@ def _folder(out: Path, job: Job) -> Path:
 
 
 def _plan(
-    arms: Sequence[Arm], seeds: int, out: Path, runner: Runner
-) -> tuple[Comparison, list[tuple[Row, Task]]]:
+    arms: Sequence[Arm], seeds: int, folds: int, out: Path, runner: Runner
+) -> tuple[list[Row], list[TrainingData], list[Planned]]:
     """Open each distinct choice of images once, and order its runs seed by seed."""
     groups: dict[str, list[int]] = {}
     configs, options = [runner.pinned(arm.config) for arm in arms], runner.options
@@ -75,28 +139,29 @@ def _plan(
         groups.setdefault(f"{images}{config.start_from}", []).append(number)
     old = OldRuns(out) if options.trainer == OWN_TRAINER else None
     rows: dict[int, Row] = {}
-    tasks, val = [], None
+    planned, first = [], list[TrainingData]()
     for numbers in groups.values():
-        data = _open([configs[number] for number in numbers], old)
-        val = val or data.val
+        own = [configs[number] for number in numbers]
+        parts = open_folds(own[0], folds) if folds > 1 else [_open(own, old)]
+        first = first or parts
+        ours, theirs = _pooled(parts), _pooled(first)
         if not (
-            np.array_equal(data.val.paths, val.paths) and np.array_equal(data.val.boxes, val.boxes)
+            np.array_equal(ours.paths, theirs.paths) and np.array_equal(ours.boxes, theirs.boxes)
         ):
             raise InputError(
                 f"{arms[numbers[0]].name!r} and {arms[0].name!r} would be scored on different "
                 "images, so their scores do not compare. Set one data.val_split for all."
             )
-        rows |= {number: Row(arms[number], data.train, []) for number in numbers}
-        for offset, number in product(range(seeds), numbers):
+        rows |= {number: Row(arms[number], parts[0].train, []) for number in numbers}
+        for offset, number, (fold, data) in product(range(seeds), numbers, enumerate(parts, 1)):
             config = configs[number].updated({"seed": configs[number].seed + offset})
             job = Job(config, data, options.trainer, devices=options.devices)
             folder = (old and old.find(config, data)) or _folder(out, job)
-            size = f", {len(data.train):,} images" * (len(groups) > 1)
-            tasks.append(
-                (rows[number], Task(job, folder, f"{arms[number].name}, seed {config.seed}{size}"))
-            )
-    assert val
-    return Comparison([rows[number] for number in sorted(rows)], val), tasks
+            label = f"{arms[number].name}, seed {config.seed}" + f", fold {fold}" * (folds > 1)
+            label += f", {len(data.train):,} images" * (len(groups) > 1)
+            task = Task(job, folder, label, measure=_keep_detections)
+            planned.append(Planned(rows[number], offset, task))
+    return [rows[number] for number in sorted(rows)], first, planned
 
 
 def _open(configs: Sequence[Config], old: OldRuns | None) -> TrainingData:
@@ -115,10 +180,10 @@ def _open(configs: Sequence[Config], old: OldRuns | None) -> TrainingData:
     return data
 
 
-def _try_out(tasks: Sequence[tuple[Row, Task]], runner: Runner) -> None:
+def _try_out(planned: Sequence[Planned], runner: Runner) -> None:
     """Try each distinct model, so that a bad backbone does not wait behind hours of training."""
     distinct: dict[tuple[Any, ...], tuple[Row, Job]] = {}
-    for row, task in tasks:
+    for row, _, task in planned:
         config = task.job.config
         shape = config.data.image_size, config.train.batch_size, config.train.micro_batch_size
         distinct.setdefault(

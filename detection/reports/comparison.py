@@ -5,8 +5,15 @@ from statistics import fmean
 
 from detaug.detection.data.checks.findings import counted
 from detaug.detection.evaluation.scores import PROTOCOLS
-from detaug.detection.evaluation.statistics import BETTER, WORSE, Gain, paired_gain, spread
-from detaug.detection.experiments.comparison import Comparison
+from detaug.detection.evaluation.statistics import (
+    BETTER,
+    IMAGE_FACTORS,
+    MOST_SEEDS_ADVISED,
+    WORSE,
+    Gain,
+    spread,
+)
+from detaug.detection.experiments.comparison import Comparison, Row
 from detaug.detection.reports.scores import points
 from detaug.detection.reports.tables import ReportTable
 
@@ -28,39 +35,58 @@ def verdicts(comparison: Comparison) -> list[str]:
         reference = comparison.groups[size][0].arm.name
         if gain:
             figures = f"{points(gain.mean, '+')} mAP (95% interval {_interval(gain)})"
+            name, other = row.arm.name, reference + at_size(size)
             if gain.verdict in (BETTER, WORSE):
-                sentences.append(
-                    f"{row.arm.name} is {gain.verdict} than {reference}{at_size(size)}: {figures}."
-                )
+                sentences.append(f"{name} is {gain.verdict} than {other}: {figures}.")
             else:
-                unclear.append(f"{row.arm.name} and {reference}{at_size(size)}: {figures}")
-    if len(unclear) == 1:
-        sentences.append(f"No clear difference between {unclear[0]}.")
-    elif unclear:
-        which = "the other" if sentences else "any of the"
-        sentences.append(f"No clear difference in {which} {len(unclear)} comparisons.")
-    if unclear:
-        sentences.append("That does not show a tie: more seeds would narrow the interval.")
+                left = _what_is_left(comparison, row, gain)
+                unclear.append(f"No clear difference between {name} and {other}: {figures}. {left}")
+    sentences += unclear
     if max(fmean(row.maps) for row in comparison.rows) < UNTRAINED_MAP:
         sentences.append("These runs learned almost nothing. Train longer before comparing.")
     return sentences
+
+
+def _what_is_left(comparison: Comparison, row: Row, gain: Gain) -> str:
+    """Say what an undecided row rules out, and what would settle it."""
+    assert gain.interval
+    low, high = (points(abs(end)) for end in gain.interval)
+    ruled_out = f"Any gain is below {high}, and any loss below {low}."
+    if not (needed := comparison.settled_by(row, gain)):
+        most = f"{MOST_SEEDS_ADVISED} seeds on {max(IMAGE_FACTORS)} times the images"
+        return f"{ruled_out} Even {most} would hardly settle a difference of this size."
+    remedy = f"--seeds {needed['seeds']}"
+    if needed["images"] > len(comparison.val):
+        folds = " (--folds 5 scores all that you have)" * (comparison.folds == 1)
+        remedy = f"about {needed['images']:,} validation images{folds} and {remedy}"
+    return f"{ruled_out} If the difference is real, {remedy} would likely show it."
 
 
 def interval_note(comparison: Comparison) -> str:
     """Say what an interval covers."""
     if len(comparison.seeds) == 1:
         return "Out of 100."
-    count = comparison.gain_count
-    together = f", and is widened so that all {count} hold together" if count > 1 else ""
-    return (
+    count, images = comparison.gain_count, comparison.covers_images
+    covered = "and of the choice of validation images" if images else "on these images alone"
+    note = (
         "Out of 100; ± is the standard deviation between seeds. An interval covers the luck of "
-        f"seeds on these images with this schedule{together}. It does not cover other images, or "
-        "longer training, which tends to favour strong augmentation."
+        f"seeds {covered}. It does not cover longer training, which tends to favour strong "
+        "augmentation."
     )
+    note += f" It is widened so that all {count} hold together." * (count > 1)
+    if comparison.sequential:
+        note += " Seeds were added while a row was undecided, and its interval allows for that."
+    if _uneven(comparison):
+        note += " A gain is measured against the reference's runs of the same seeds."
+    return note
+
+
+def _uneven(comparison: Comparison) -> bool:
+    return len({len(row.runs) for row in comparison.rows}) > 1
 
 
 def summary_table(comparison: Comparison) -> ReportTable:
-    sized = None not in comparison.groups
+    sized, uneven = None not in comparison.groups, _uneven(comparison)
     rows = []
     for row, gain in comparison.gains():
         deviation = spread(row.maps)
@@ -68,12 +94,14 @@ def summary_table(comparison: Comparison) -> ReportTable:
         outcome = ["", "", "reference"]
         if gain:
             outcome = [points(gain.mean, "+"), _interval(gain), gain.verdict or "no verdict"]
-        rows.append([*[str(row.arm.train_size)] * sized, row.arm.name, score, *outcome])
-    header = [*["images"] * sized, "augment", "mAP", "gain", "95% interval", "verdict"]
-    val = comparison.val
+        names = [*[str(row.arm.train_size)] * sized, row.arm.name]
+        rows.append([*names, *[str(len(row.runs))] * uneven, score, *outcome])
+    header = [*["images"] * sized, "augment", *["seeds"] * uneven]
+    header += ["mAP", "gain", "95% interval", "verdict"]
+    val, folds = comparison.val, f" in {comparison.folds} folds" * (comparison.folds > 1)
     title = (
-        f"{PROTOCOLS[comparison.protocol]} on {val.name} ({counted(len(val), 'image')}), "
-        f"final weights, {counted(len(comparison.seeds), 'seed')}"
+        f"{PROTOCOLS[comparison.protocol]} on {val.name} ({counted(len(val), 'image')}{folds}), "
+        f"final weights, {'up to ' * uneven}{counted(len(comparison.seeds), 'seed')}"
     )
     return ReportTable(title, header, rows, interval_note(comparison), text_columns=1 + sized)
 
@@ -83,16 +111,20 @@ def breakdown_tables(comparison: Comparison, breakdown: str) -> list[ReportTable
     title, heading = _BREAKDOWNS[breakdown]
     note = "Means over the seeds, out of 100; n/a where there is no object to score."
     if len(comparison.seeds) > 1:
-        note += " ± is each gain's own 95% interval: by chance, one in twenty leaves out zero."
+        note += " ± is each gain's 95% interval: by chance, up to one in twenty leaves out zero."
     tables = []
     for size, (reference, *others) in comparison.groups.items():
         header = [heading, reference.arm.name]
         header += [cell for row in others for cell in (row.arm.name, "gain")]
-        columns = [row.figures(breakdown) for row in others]
-        rows = [
-            [key, _mean(theirs), *(c for ours in columns for c in _beside(ours.get(key), theirs))]
-            for key, theirs in reference.figures(breakdown).items()
-        ]
+        rows = [[key, _mean(theirs)] for key, theirs in reference.figures(breakdown).items()]
+        for row in others:
+            figures = row.figures(breakdown)
+            for cells in rows:
+                ours = figures.get(cells[0])
+                cells += [
+                    _mean(ours),
+                    _spanned(comparison.gain(row, breakdown, cells[0])) if ours else "",
+                ]
         name = f"{title}{at_size(size)}: {PROTOCOLS[comparison.protocol]}"
         tables.append(ReportTable(name, header, rows, note))
     return tables
@@ -102,7 +134,7 @@ def runs_table(comparison: Comparison) -> ReportTable:
     rows = [
         [
             row.arm.name,
-            run.folder.name,
+            ", ".join(folder.name for folder in run.folders),
             *map(str, (run.seed, len(row.train), run.steps)),
             points(run.scores.map),
         ]
@@ -125,9 +157,6 @@ def _mean(seeds: Sequence[float] | None) -> str:
     return points(fmean(seeds) if seeds else None)
 
 
-def _beside(ours: Sequence[float] | None, theirs: Sequence[float]) -> tuple[str, str]:
-    if not ours or not theirs:
-        return _mean(ours), ""
-    gain = paired_gain(ours, theirs)
+def _spanned(gain: Gain) -> str:
     margin = f" ± {points(gain.interval[1] - gain.mean)}" if gain.interval else ""
-    return _mean(ours), points(gain.mean, "+") + margin
+    return points(gain.mean, "+") + margin

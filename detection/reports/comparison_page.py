@@ -12,7 +12,7 @@ from detaug.augment import load
 from detaug.detection.data.checks.class_names import mirror_labels
 from detaug.detection.data.samples import Samples, needed_long_side, network_labels
 from detaug.detection.drawing import draw_boxes
-from detaug.detection.evaluation.statistics import Gain, paired_gain
+from detaug.detection.evaluation.statistics import Gain
 from detaug.detection.experiments.comparison import Comparison, Row, data_name
 from detaug.detection.outputs import first_writable, is_writable, write
 from detaug.detection.reports import comparison as words
@@ -98,14 +98,10 @@ def _by_train_size(gains: Sequence[tuple[Row, Gain]], names: Sequence[str]) -> s
 
 def iou_plot(comparison: Comparison) -> str:
     panels = {}
-    for size, (reference, *others) in comparison.groups.items():
-        theirs = reference.figures("by_iou")
+    for size, (_, *others) in comparison.groups.items():
         panels[words.at_size(size)] = {
             row.arm.name: _gain_line(
-                {
-                    float(iou): paired_gain(ours, theirs[iou])
-                    for iou, ours in row.figures("by_iou").items()
-                }
+                {float(iou): comparison.gain(row, "by_iou", iou) for iou in row.figures("by_iou")}
             )
             for row in others
         }

@@ -46,7 +46,8 @@ def trainings(monkeypatch, trained):
 
     def pretend(config, folder, **_):
         configs.append(config)
-        shutil.copy(trained / "metrics.json", folder)
+        for name in ("last.pt", "metrics.json"):
+            shutil.copy(trained / name, folder)
         return {}
 
     monkeypatch.setattr(run, "train", pretend)
@@ -89,7 +90,7 @@ def test_finished_runs_are_kept_and_changed_ones_go_beside_them(
     again = rows(detaug(*command, "--seeds", 2, *incidental))
     assert [row["seeds"] for row in again] == [row["seeds"] for row in compared[1]]
     assert trainings == []
-    rows(detaug(*command))
+    rows(detaug(*command, "--seeds", 3))
     assert [config.seed for config in trainings] == [2, 2]
     rows(detaug(*command, "--seeds", 1, "train.lr=0.5"))
     assert [config.train.lr for config in trainings[2:]] == [0.5, 0.5]
@@ -173,7 +174,7 @@ def test_data_is_read_and_decoded_once(detaug, tiny, no_page, tmp_path, monkeypa
 
 
 def test_settings_and_train_sizes_make_a_grid(detaug, tiny, trainings, tmp_path):
-    grid = "--vary", "model.dropblock=0,0.1", "--train-sizes", "8,4"
+    grid = "--vary", "model.dropblock=0,0.1", "--train-sizes", "8,4", "--seeds", 2
     result = rows(detaug("compare", "demo", *tiny, *TWO, *grid, "--out", tmp_path, "--json"))
     expected = [(n, p, name) for n in (4, 8) for p in (0, 0.1) for name in ("baseline", "none")]
     assert [
@@ -181,7 +182,7 @@ def test_settings_and_train_sizes_make_a_grid(detaug, tiny, trainings, tmp_path)
     ] == expected
     assert [row["verdict"] is None for row in result] == [True, False, False, False] * 2
     trained = Counter((c.data.train_size, c.model.dropblock, c.augment["name"]) for c in trainings)
-    assert trained == dict.fromkeys(expected, 3)
+    assert trained == dict.fromkeys(expected, 2)
     assert "Gain against training-set size" in read_page(tmp_path / "report.html").text
 
 
@@ -192,10 +193,13 @@ def test_transfer_sets_v0_against_baseline_by_class(
     offline = "model.backbone=test_resnet", "model.pretrained=false"
     result = detaug("transfer", *offline, *tiny)
     assert result.code == 0, result.err
-    assert [config.augment["name"] for config in trainings] == ["baseline", "v0"] * 3
+    assert [config.augment["name"] for config in trainings] == [
+        "baseline",
+        "v0",
+    ] * 10  # never decided
     assert trainings[0] == load_config("quick", [*offline, *tiny])
     assert ["class", "baseline", "v0", "gain"] in [line.split() for line in result.out.splitlines()]
-    assert len(list(tmp_path.glob("runs/transfer-shapes*/*"))) == 6
+    assert len(list(tmp_path.glob("runs/transfer-shapes*/*"))) == 20
 
 
 @pytest.mark.parametrize(
@@ -227,6 +231,21 @@ def test_everything_is_checked_before_any_training(
     assert (result.code, result.out, trainings) == (2, "", [])
     assert message in result.err.splitlines()[-1]
     assert not (tmp_path / "out").exists()
+
+
+def test_lost_detections_are_made_again_and_lost_weights_leave_only_the_seeds(
+    detaug, tiny, compared, trainings, tmp_path
+):
+    folder = shutil.copytree(compared[0], tmp_path / "out")
+    command = "compare", "demo", *tiny, *TWO, "--seeds", 2, "--out", folder
+    (kept := next(folder.glob("none-seed0-*/detections.npz"))).write_text("")
+    assert "damaged" in detaug(*command).err
+    kept.unlink()
+    assert rows(detaug(*command, "--json"))[1]["gain_interval"] == compared[1][1]["gain_interval"]
+    for path in kept, kept.with_name("last.pt"):
+        path.unlink()
+    assert "on these images alone" in " ".join(detaug(*command).out.split())
+    assert trainings == []
 
 
 @pytest.mark.parametrize(("text", "message"), [("{", "damaged"), ('{"format": 99}', "newer")])

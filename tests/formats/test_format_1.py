@@ -60,7 +60,8 @@ def test_a_comparison_keeps_its_finished_runs_and_resumes_the_stopped_one(detaug
     )
     page = Path("comparison/report.html").read_bytes()
     result = detaug(*command, "--out", "comparison", "--json", "--seeds", 1)
-    assert (json.loads(result.out)["rows"], steps) == (stored("comparison.json")["rows"], [])
+    then = [row | {"settled_by": None} for row in stored("comparison.json")["rows"]]
+    assert (json.loads(result.out)["rows"], steps) == (then, [])
     for _ in range(2):
         assert detaug(*command, "--out", "comparison", "--seeds", 2).code == 0
         assert steps == [*range(11, 25), *range(1, 25)]

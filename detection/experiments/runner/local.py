@@ -44,13 +44,14 @@ class LocalRunner(Runner):
 
     def try_out(self, job: Job) -> Cost:
         cost = find_trainer(job.trainer).try_out(job)
-        self._memory = max(self._memory, cost.memory)
+        self._memory, self._width = max(self._memory, cost.memory), 0
         torch.cuda.empty_cache()
         return cost
 
     def width(self, most: int) -> int:
-        self._width = self._width or max(1, min(most, self.options.jobs or self._room()))
-        return self._width
+        # Asked once: later, the runs themselves take up the room.
+        self._width = self._width or max(1, self.options.jobs or self._room())
+        return max(1, min(most, self._width))
 
     def _cores(self) -> int:
         return usable_cores() if self._gpus else min(usable_cores(), torch.get_num_threads())

@@ -1,24 +1,29 @@
 """A job with its folder: what a worker is sent, and what it does with it."""
 
+import io
 import json
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
+import numpy as np
 from filelock import FileLock
 
 from detaug.augment.errors import InputError
+from detaug.detection.evaluation.detections import Detections
 from detaug.detection.evaluation.scores import Scores
 from detaug.detection.evaluation.scoring import score
 from detaug.detection.outputs import RUN_LOCK, write
 from detaug.detection.progress import Sink, reporting_to
 from detaug.detection.terminal import quietly
-from detaug.detection.trainers.interface import Job, find_trainer
+from detaug.detection.trainers.interface import OWN_TRAINER, Job, find_trainer
 from detaug.detection.training.folder import METRICS, METRICS_FORMAT
 
 Metrics = dict[str, Any]
+DETECTIONS = "detections.npz"
 
 
 @dataclass(frozen=True)
@@ -43,15 +48,27 @@ class Task:
             if not (self.folder / METRICS).exists():
                 facts: Metrics = {"history": []} | trainer.train(job, self.folder, self.start)
             if not (self.folder / METRICS).exists():  # our own loop scores as it goes
-                found = trainer.detect(self.folder, job.data.val, job.data.val.image)
-                job.data.require_unchanged(cached_too=True)
-                scores = score(
-                    job.data.val, found, job.config.eval.metric, job.config.eval.max_detections
-                )
+                rules = job.config.eval.metric, job.config.eval.max_detections
+                scores = score(job.data.val, self.detections(), *rules)
                 metrics = facts | scores.to_json() | {"format": METRICS_FORMAT}
                 write(self.folder / METRICS, json.dumps(metrics, indent=2), "train")
             metrics = read_metrics(self.folder)
             return self.measure(self, metrics) if self.measure else metrics
+
+    def detections(self) -> Detections:
+        """What the trained detector finds in the validation images. The folder keeps it."""
+        path, data = self.folder / DETECTIONS, self.job.data
+        if not path.exists():
+            images = data.samples(self.job.config.data.image_size, training=False)
+            found = find_trainer(self.job.trainer).detect(self.folder, data.val, images.image)
+            data.require_unchanged(cached_too=self.job.trainer != OWN_TRAINER)
+            np.savez_compressed(content := io.BytesIO(), format=1, **vars(found))
+            write(path, content.getvalue(), "train")
+        try:
+            with np.load(path) as kept:
+                return Detections(*(kept[column.name] for column in fields(Detections)))
+        except (ValueError, KeyError, EOFError, BadZipFile):
+            raise InputError(f"{path}: damaged. Delete it, and it will be made again.") from None
 
 
 def read_metrics(folder: Path) -> Metrics:

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import metadata
-from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -20,6 +19,8 @@ from detaug.detection.experiments.search.folds import Folds
 from detaug.detection.experiments.search.method import History, Trial
 from detaug.detection.experiments.search.plan import Plan
 from detaug.detection.experiments.search.store import Slot
+
+_NOT_OURS = ("runs", "varied", "settled_by")  # of a comparison's keys
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class SearchResult:
             config = self.config.updated({"augment": policy_at(point, name)})
             results = map(self.result, plan.confirming_slots[arm :: 1 + plan.finalists])
             runs = [
-                Run(result["seed"], Path(), Scores.from_json(result), plan.steps, result["history"])
+                Run(result["seed"], [], Scores.from_json(result), plan.steps, result["history"])
                 for result in results
             ]
             rows.append(Row(Arm(name, {}, None, config), self.folds.split, runs))
@@ -117,7 +118,7 @@ class SearchResult:
             "protocol": self.config.eval.metric,
             "policy": self.policy,
             "rows": [
-                {key: value for key, value in row.items() if key not in ("runs", "varied")}
+                {key: value for key, value in row.items() if key not in _NOT_OURS}
                 | {"point": point}
                 for row, point in zip(rows, [{}, *self.finalists], strict=True)
             ],

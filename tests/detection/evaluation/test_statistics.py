@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from detaug.detection.evaluation.statistics import paired_gain, spread
+from detaug.detection.evaluation.statistics import LOOKS, UNCLEAR, Gain, Noise, paired_gain, spread
 
 TRIALS = 4000
 NOISES = {
@@ -71,3 +71,59 @@ def test_one_seed_gives_no_verdict():
     gain = paired_gain([0.9], [0.1])
     assert (gain.mean, gain.interval, gain.verdict) == (pytest.approx(0.8), None, None)
     assert spread([0.9]) is None
+
+
+def gains_by_image(rng, effect, seeds=10, groups=40):
+    """Each seed's gain on each group of images, part of which is common to all seeds."""
+    common = rng.normal(0, 0.007, groups)
+    own = rng.normal(0, 0.011, (seeds, groups))
+    return effect + rng.normal(0, 0.009, (seeds, 1)) + (common + own) * np.sqrt(groups)
+
+
+def gain_of(table, share=1.0, images=True):
+    left_out = (table.sum(1, keepdims=True) - table) / (table.shape[1] - 1) if images else None
+    return paired_gain(table.mean(1), np.zeros(len(table)), 1, left_out, share)
+
+
+def share_decided(effect, looks, images=True):
+    rng = np.random.default_rng(0)
+    tables = (gains_by_image(rng, effect) for _ in range(TRIALS // 2))
+    return np.mean(
+        [
+            any(gain_of(table[:n], share, images).verdict != UNCLEAR for n, share in looks.items())
+            for table in tables
+        ]
+    )
+
+
+@pytest.mark.parametrize("looks", [{3: 1}, {10: 1}, LOOKS], ids=["3", "10", "added"])
+def test_the_luck_of_images_gives_a_verdict_at_most_one_time_in_twenty(looks):
+    assert share_decided(0, looks) <= 0.06
+
+
+def test_seeds_alone_or_unshared_looks_would_give_too_many():
+    assert share_decided(0, {10: 1}, images=False) > 0.15
+    assert share_decided(0, dict.fromkeys(range(3, 11), 1)) > 0.07
+
+
+def test_adding_seeds_finds_a_gain_that_three_often_miss():
+    assert share_decided(0.03, {3: 1}) < 0.7 < 0.8 < share_decided(0.03, LOOKS)
+
+
+def test_the_variance_is_that_of_a_two_way_analysis():
+    table = gains_by_image(np.random.default_rng(3), 0)
+    seeds, groups = table.shape
+    residuals = table - table.mean(0) - table.mean(1, keepdims=True) + table.mean()
+    interaction = (residuals**2).sum() / ((seeds - 1) * (groups - 1))
+    noise = gain_of(table).noise
+    assert noise.images == pytest.approx((table.mean(0).var(ddof=1) - interaction / seeds) / groups)
+    assert noise.seed == pytest.approx(table.mean(1).var(ddof=1))
+
+
+@pytest.mark.parametrize(
+    ("noise", "needed"),
+    [(Noise(0.02**2), (10, 1)), (Noise(0.005**2, 0.012**2, 40), (3, 4)), (Noise(1), None)],
+)
+def test_what_would_settle_a_gain_of_two_points(noise, needed):
+    """Tables of Student's test give 10 pairs for one standard deviation at a power of 80%."""
+    assert Gain(0.02, (-1, 1), noise).settled_by(3, 1) == needed

@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import pytest
 from scipy import stats
 
@@ -15,7 +13,7 @@ BASELINE, LIFTED = [0.30, 0.40, 0.35], [0.349, 0.451, 0.40]
 
 def row(name, maps, size=None):
     scores = [Scores("voc07", value, value, {"cat": value, "dog": None}) for value in maps]
-    runs = [Run(seed, Path(), one, 1, []) for seed, one in enumerate(scores)]
+    runs = [Run(seed, [], one, 1, []) for seed, one in enumerate(scores)]
     return Row(Arm(name, {}, size, None), SPLIT, runs)
 
 
@@ -23,7 +21,7 @@ def test_the_verdict_names_clear_differences_first():
     rows = [row("baseline", BASELINE), row("noisy", [0.6, 0.3, 0.5])]
     rows += [row("harmful", [0.2, 0.301, 0.25]), row("helpful", LIFTED)]
     comparison = Comparison(rows, SPLIT)
-    helpful, harmful, noisy, _ = verdicts(comparison)
+    helpful, harmful, noisy = verdicts(comparison)
     assert helpful == "helpful is better than baseline: +5.0 mAP (95% interval +4.6 to +5.4)."
     assert harmful.startswith("harmful is worse than baseline: -10.0")
     assert noisy.startswith("No clear difference between noisy and baseline: +11.7")
