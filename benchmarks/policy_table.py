@@ -30,6 +30,7 @@ from detaug.detection.data.load import read_dataset
 from detaug.detection.data.training_data import TrainingData
 from detaug.detection.inference.checkpoints import Checkpoint
 from detaug.detection.inference.predictor import Predictor
+from detaug.detection.processes import keep_freed_memory
 from detaug.detection.training.run import train
 
 TABLE = Path(__file__).parent / "table"
@@ -154,6 +155,7 @@ def main():
     parser.add_argument("--work", type=Path, default=Path("runs/table"))
     parser.add_argument("--plan", type=Path, default=TABLE / "plan.yaml")
     given = parser.parse_args()
+    keep_freed_memory()
     torch.set_num_threads(1)
     cv2.setNumThreads(0)
     given.work.mkdir(parents=True, exist_ok=True)

@@ -92,11 +92,12 @@ policies:
 runs:
   - {steps: 800, seeds: [0], policies: [baseline, paste, paste-full, paste-full-fill, fill]}
   - {steps: 800, seeds: [1, 2, 3, 4], policies: [baseline, paste], data: [bccd, cards, raccoon]}
+  - {steps: 2400, seeds: [0], policies: [baseline, paste-full-fill]}
   - steps: 800
     seeds: [0]
     policies: [paste-many, paste-rare, paste-varied, paste-context, paste-small, paste-near,
       paste-foreground, paste-empty, shift, colour, mosaic, rotate, rare, no-jitter, ultralytics, v0,
       wide-scale, quality, upside-down]
-  - {steps: 2400, seeds: [0], policies: [baseline, paste, paste-full-fill]}
+  - {steps: 2400, seeds: [0], policies: [paste]}
   - {steps: 800, seeds: [1, 2], policies: [baseline, paste]}
   - {steps: 800, seeds: [0], trial: true, policies: all}
