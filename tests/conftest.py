@@ -1,5 +1,6 @@
 import io
 import os
+import signal
 import sys
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
@@ -13,6 +14,9 @@ from detaug.cli.main import main
 from detaug.detection.data.synthetic import make_shapes
 from detaug.detection.settings import DETECTORS
 from detaug.detection.trainers.interface import TRAINERS
+
+# A shell's background job ignores Ctrl-C, and the processes that tests start would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

@@ -75,6 +75,7 @@ def train(
         with explaining_memory(LESS_MEMORY):
             loop = _prepare(config, data, folder, earlier, compute, ranks)
             stack.enter_context(closing(loop.log))
+            stack.enter_context(closing(loop.state))
             ranks.from_leader(lambda: stack.enter_context(started(folder, config)))
             scores = loop.run()
         record = loop.log.history

@@ -1,6 +1,7 @@
 """A model with everything that changes as it learns, and one step of that learning."""
 
 import copy
+import gc
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any, NamedTuple
@@ -53,6 +54,15 @@ class TrainState:
     def scored(self) -> Detector:
         """The weights that are validated and shipped."""
         return self.average or self.model
+
+    def close(self) -> None:
+        """Let go of the process group before it is destroyed.
+
+        As its last holder, DDP would wait for gloo's threads while they wait for its GIL.
+        """
+        if self._parallel:
+            self._parallel, self._forward = None, self.model
+            gc.collect()
 
     def learn(self, parts: Sequence[Batch]) -> StepResult:
         """Take one optimiser step over some micro-batches, never waiting for the device."""

@@ -126,7 +126,8 @@ class FasterRCNN(AnchorDetector):
             rows, labels = (scores[image] > min_score).nonzero(as_tuple=True)
             own_deltas = deltas[image, rows, labels + 1] / self.delta_scale
             boxes = clip(decode(own_deltas, regions[image, rows]), size)
-            keep = (extent(boxes) >= 1e-2).all(-1)
+            # Not `all`, which exports wrongly for no boxes.
+            keep = torch.minimum(*extent(boxes).unbind(-1)) >= 1e-2
             own_scores = scores[image, rows, labels]
             found.append(
                 suppress(ImageDetections(boxes[keep], own_scores[keep], labels[keep]), limit)

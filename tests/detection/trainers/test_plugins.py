@@ -86,7 +86,7 @@ def test_a_trainers_detections_are_scored_by_detaug(tiny, tmp_path):
     rows = compare("demo", tiny, **arms, trainer="oracle:0.9").rows
     assert [row.maps for row in rows] == [pytest.approx([1, 1]), [0, 0]]
     other = compare("demo", tiny, **arms, trainer="oracle:0.5").rows
-    assert other[0].runs[0].folder != rows[0].runs[0].folder
+    assert other[0].folders != rows[0].folders
 
     config = load_config("demo", [*tiny, "train.max_steps=400"])
     result = search(config, tmp_path / "searched", trainer="oracle:0.9")

@@ -15,6 +15,20 @@ from tests.processes import DETAUG, all_ended, spawned, started, until
 
 STEADY = ["model.norm=frozen", "train.optimizer=sgd", "train.lr=0.01"]
 TORCHRUN = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+# Freeing DDP after its process group can deadlock, though seldom.
+NOTHING_OUTLIVES_THE_GROUP = """
+import gc, torch
+from detaug.augment import op
+
+@op()
+def unused(scene, rng): ...
+
+def destroy(real=torch.distributed.destroy_process_group):
+    assert torch.distributed.Reducer not in map(type, gc.get_referents(*gc.get_objects()))
+    real()
+
+torch.distributed.destroy_process_group = destroy
+"""
 
 
 def command(*arguments, launcher=()):
@@ -69,7 +83,8 @@ def test_two_ranks_end_together_whatever_stops_them_and_resume(tiny, tmp_path, s
             assert errors.splitlines()[-1].endswith("Add --resume to go on."), errors
             assert ("killed by SIGKILL" in errors) == (victim != "the command")
     assert 0 < Checkpoint.load(last).step < 80
-    subprocess.run(both, check=True, capture_output=True, timeout=240)
+    (plugin := tmp_path / "watch.py").write_text(NOTHING_OUTLIVES_THE_GROUP)
+    subprocess.run([*both, "--plugin", plugin], check=True, capture_output=True, timeout=240)
     train(load_config("demo", settings), tmp_path / "one")
     same_weights(tmp_path / "one", tmp_path / "two", atol=1e-2, rtol=1e-2)
 
