@@ -3,17 +3,7 @@ policies:
   baseline: baseline
   paste: paste
   v0: v0
-  # Ultralytics' defaults: mosaic, scale 0.5 to 1.5, translate 0.1, HSV, and no mosaic at the end.
-  ultralytics:
-    steps:
-      - {op: mosaic}
-      - {op: affine, degrees: 0, scale: [1.0, 3.0], translate: [-0.1, 0.1]}
-      - {op: random_adjust_hue, max_delta: 0.015}
-      - {op: random_adjust_saturation, min_delta: 0.3, max_delta: 1.7}
-      - {op: brightness, factor: [0.6, 1.4]}
-    scale: 1
-    min_visible: 0.1
-    off_for_last: 0.1
+  ultralytics: ultralytics
 
   # One family at a time.
   no-jitter: {scale: 1}
