@@ -11,7 +11,7 @@ install: .venv/installed
 
 .venv/installed: setup.cfg
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -e ".[albumentations,cluster,onnx,postgres,dev]"
+	$(BIN)/pip install --quiet -e ".[albumentations,cluster,onnx,postgres,transformers,dev]"
 	touch $@
 
 demo: install

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from detaug.augment.lazy import lazy_names
 
 if TYPE_CHECKING:
+    from detaug.augment.for_datasets import AugmentedDataset as AugmentedDataset
     from detaug.augment.geometry import Affine as Affine
     from detaug.augment.pipeline import Pipeline as Pipeline
     from detaug.augment.pipeline import load as load
@@ -21,6 +22,7 @@ else:
     __all__, __getattr__ = lazy_names(
         __name__,
         {
+            "for_datasets": "AugmentedDataset",
             "geometry": "Affine",
             "pipeline": "Pipeline load",
             "plugins": "load_plugins",

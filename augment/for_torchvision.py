@@ -3,14 +3,17 @@
 It builds its results from the classes of its inputs, so that this package needs no torch.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from detaug.augment.errors import InputError
+from detaug.augment.geometry import areas
 from detaug.augment.pipeline import Pipeline
+from detaug.augment.scene import Others
 
 # Each box format is a linear map of the corners, per axis.
 _FROM_CORNERS = {
@@ -26,11 +29,17 @@ class TorchvisionTransform:
     """Maps `(image, target)` to the same, drawing from torch's generator as v2 transforms do.
 
     The image is a uint8 (3, H, W) tensor. The target holds `boxes`, a `BoundingBoxes`; its
-    `per_box` entries lose the rows of dropped boxes, and the rest passes through.
+    `per_box` entries lose the rows of dropped boxes, and the rest passes through. A box from one
+    of the `others` has its label and its area there, and 0 in any further entry.
     """
 
     pipeline: Pipeline
     per_box: tuple[str, ...] = _PER_BOX
+    others: Others | None = None
+    progress: Callable[[], float] | None = None
+
+    def __post_init__(self) -> None:
+        self.pipeline.require_others(self.others)
 
     def __call__(self, image: Any, target: Any = None) -> tuple[Any, dict[str, Any]]:
         if target is None and isinstance(image, tuple | list):
@@ -40,9 +49,16 @@ class TorchvisionTransform:
         corners = boxes.double().numpy() @ np.linalg.inv(matrix)
         seed = image.new_empty(16).random_().tolist()
         pixels = image.permute(1, 2, 0).numpy()
-        result = self.pipeline(pixels, corners, np.arange(len(corners)), seed)
+        relabels = "labels" in target and (self.pipeline.mixing or self.pipeline.mirror_labels)
+        labels = target["labels"] if relabels else np.zeros(len(corners), int)
+        options: Any = {"others": self.others, "progress": self.progress() if self.progress else 0}
+        result, rows = self.pipeline.tracked(pixels, corners, labels, seed, **options)
 
-        changed = {key: target[key][result.labels] for key in self.per_box if key in target}
+        changed = {key: _taken(target[key], rows) for key in self.per_box if key in target}
+        if relabels:
+            changed["labels"] = target["labels"].new_tensor(result.labels)
+        if "area" in changed and (added := rows < 0).any():
+            changed["area"][added] = changed["area"].new_tensor(areas(result.boxes[added]))
         changed["boxes"] = type(boxes)(
             (result.boxes @ matrix).astype(np.float32),
             format=boxes.format,
@@ -50,6 +66,14 @@ class TorchvisionTransform:
         )
         planes = image.new_tensor(result.image).permute(2, 0, 1).contiguous()
         return planes.as_subclass(type(image)), {**target, **changed}
+
+
+def _taken(column: Any, rows: NDArray[np.int64]) -> Any:
+    if (own := rows >= 0).all():
+        return column[rows]
+    taken = column.new_zeros((len(rows), *column.shape[1:]))
+    taken[own] = column[rows[own]]
+    return taken
 
 
 def _checked_boxes(image: Any, target: Any) -> Any:

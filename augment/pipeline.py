@@ -19,11 +19,13 @@ from detaug.augment.plugins import LoadedPlugins
 from detaug.augment.policies import (
     BASELINE_SCALE,
     Document,
+    all_steps,
     policy_document,
 )
 from detaug.augment.pool import Pool
+from detaug.augment.registry import find_op
 from detaug.augment.resample import halve
-from detaug.augment.sample import MAX_SIDE, Image, Sample, checked_sample
+from detaug.augment.sample import MAX_SIDE, Image, Integers, Sample, checked_sample
 from detaug.augment.scene import Others, Scene
 from detaug.augment.steps import MEAN_COLOUR, Warp
 
@@ -63,6 +65,12 @@ class Pipeline:
         zoom = math.inf if self._absolute else max_zoom(policy) * document["scale"][1]
         #: An upper estimate of how much larger than "long side = size" an image may be shown.
         self.max_zoom: float = max(zoom, late)
+        #: The operations that draw other samples, and whether each draws them by class.
+        self.mixing: dict[str, bool] = {}
+        for step in all_steps(document):
+            if step["probability"] and (op := find_op(step["op"])).mixes:
+                by_class = bool(op.by_class and op.by_class(step))
+                self.mixing[op.name] = by_class or self.mixing.get(op.name, False)
 
     def __repr__(self) -> str:
         return f"Pipeline({self.name!r}, size={self.size})"
@@ -88,6 +96,34 @@ class Pipeline:
 
         sample, rng = checked_sample(image, boxes, labels), np.random.default_rng(seed)
         return self.run(sample, rng, others=others and _checking(others), progress=progress)
+
+    def tracked(
+        self,
+        image: Image,
+        boxes: ArrayLike,
+        labels: ArrayLike,
+        seed: Seed = None,
+        *,
+        others: Others | None = None,
+        progress: float = 0.0,
+    ) -> tuple[Sample, Integers]:
+        """A call that also gives each box's row in `boxes`, or -1 if it is another sample's.
+
+        Regions that are to be ignored are left out.
+        """
+        sample, rng = checked_sample(image, boxes, labels), np.random.default_rng(seed)
+        draft = self.choose(sample, rng, others=others and _checking(others), progress=progress)
+        draft.keep(~draft.scene.instances.ignored, "ignored")
+        return draft.finish(), np.where(draft.ids < len(sample.labels), draft.ids, -1)
+
+    def require_others(self, others: Others | None) -> None:
+        """Refuse a source of other samples that this policy could not work with."""
+        for op, by_class in self.mixing.items():
+            if others is None or (by_class and not isinstance(others, Pool)):
+                raise InputError(
+                    f"the policy {self.name!r} has {op}, which needs other samples: pass "
+                    "others=Pool(read, labels), or wrap your data set in AugmentedDataset."
+                )
 
     def run(
         self,

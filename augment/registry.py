@@ -42,6 +42,8 @@ class Op:
     alias: str | None
     zoom: Callable[[Arguments], float] | None
     check: Callable[[Arguments], object] | None
+    mixes: bool
+    by_class: Callable[[Arguments], object] | None
 
     @property
     def summary(self) -> str:
@@ -87,6 +89,8 @@ def op(
     alias: str | None = None,
     zoom: Callable[[Arguments], float] | None = None,
     check: Callable[[Arguments], object] | None = None,
+    mixes: bool = False,
+    by_class: Callable[[Arguments], object] | None = None,
 ) -> Callable[[Function], Function]:
     """Register `function(scene, rng, **parameters)`, which returns steps, under its own name.
 
@@ -96,11 +100,14 @@ def op(
     signed: a magnitude gives plus or minus that value, with equal chance.
     zoom: from its arguments, the most it can enlarge content relative to the image's long side.
     check: raises ValueError for arguments that their types alone do not rule out.
+    mixes: it draws other samples. by_class: from its arguments, whether it draws them by class.
     """
 
     def register(function: Function) -> Function:
         name = function.__name__
-        new = Op(name, function, probability, magnitude, signed, alias, zoom, check)
+        new = Op(
+            name, function, probability, magnitude, signed, alias, zoom, check, mixes, by_class
+        )
         if new.family == "plugin":
             new.parameters.model_rebuild()  # a bad annotation fails here, beside its line number
         if name in GROUPS:

@@ -22,9 +22,6 @@ Out = Annotated[
     Path | None,
     typer.Option(help="The folder for the runs and report.html. [default: runs/COMMAND-DATA]"),
 ]
-StartFrom = Annotated[
-    Path | None, typer.Option("--from", help="A checkpoint or torchvision:NAME to start from.")
-]
 
 
 def compare(
@@ -45,7 +42,7 @@ def compare(
     train_sizes: Annotated[
         str | None, typer.Option(metavar="N,N", help="Compare at each number of training images.")
     ] = None,
-    start_from: StartFrom = None,
+    start_from: options.StartFrom = None,
     out: Out = None,
     jobs: options.Jobs = None,
     devices: options.Devices = 1,

@@ -10,6 +10,7 @@ import typer
 
 from detaug.augment.errors import InputError
 from detaug.cli import (
+    apply,
     check,
     compare,
     eval,
@@ -39,6 +40,7 @@ app.command("search")(search.search)
 app.command("predict")(predict.predict)
 app.command("robustness")(robustness.robustness)
 app.command("export")(export.export)
+app.command("apply")(apply.apply)
 app.command("check")(check.check)
 app.command("preview")(preview.preview)
 app.add_typer(policy.app, name="policy")

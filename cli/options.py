@@ -22,6 +22,16 @@ Plugins = Annotated[
     list[Path] | None,
     typer.Option("--plugin", help="A Python file with your operations, detectors or trainers."),
 ]
+StartFrom = Annotated[
+    Path | None,
+    typer.Option(
+        "--from", help="A checkpoint, hf:NAME_OR_FOLDER or torchvision:NAME to start from."
+    ),
+]
+DataOverrides = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[data.KEY=VALUE]...", help="How to read the data, as in training."),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
 Checkpoint = Annotated[
     Path, typer.Argument(metavar="CHECKPOINT", help="A checkpoint, or a run's folder.")

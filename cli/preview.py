@@ -11,10 +11,7 @@ from detaug.detection.terminal import print_json, say
 
 
 def preview(
-    overrides: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="[data.KEY=VALUE]...", help="How to read the data, as in training."),
-    ] = None,
+    overrides: options.DataOverrides = None,
     data: options.Data = None,
     images: options.Images = None,
     augment: Annotated[str, typer.Option(help="A preset or a policy file.")] = "baseline",

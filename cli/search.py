@@ -32,6 +32,7 @@ def search(
             help="The folder for policy.yaml and report.html. [default: runs/search-DATA]"
         ),
     ] = None,
+    start_from: options.StartFrom = None,
     jobs: options.Jobs = None,
     devices: options.Devices = 1,
     cluster: options.Cluster = None,
@@ -43,7 +44,9 @@ def search(
     from detaug.detection.config import load_config
 
     options.load(plugins)
-    config = load_config(recipe, overrides or [], **{"data.path": data, "data.images": images})
+    config = load_config(
+        recipe, overrides or [], start_from=start_from, **{"data.path": data, "data.images": images}
+    )
 
     from detaug.detection import api
     from detaug.detection.experiments.compare import default_folder

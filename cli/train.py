@@ -17,9 +17,7 @@ def train(
     augment: Annotated[str | None, typer.Option(help="A preset or a policy file.")] = None,
     seed: Annotated[int | None, typer.Option(help="Seeds weights, order and augmentation.")] = None,
     out: Annotated[Path | None, typer.Option(help="The run's folder. [default: runs/NAME]")] = None,
-    start_from: Annotated[
-        Path | None, typer.Option("--from", help="A checkpoint or torchvision:NAME to start from.")
-    ] = None,
+    start_from: options.StartFrom = None,
     resume: Annotated[bool, typer.Option("--resume", help="Go on with a stopped run.")] = False,
     devices: options.Devices = 1,
     plugins: options.Plugins = None,

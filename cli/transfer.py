@@ -20,7 +20,7 @@ def transfer(
     data: options.Data = None,
     images: options.Images = None,
     policy: Annotated[str, typer.Option(help="A policy learned on other data.")] = "v0",
-    start_from: compare.StartFrom = None,
+    start_from: options.StartFrom = None,
     seeds: compare.Seeds = None,
     folds: compare.Folds = 1,
     out: compare.Out = None,

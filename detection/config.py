@@ -20,6 +20,7 @@ from detaug.detection.settings import (
     Section,
     TrainSettings,
 )
+from detaug.detection.starts import TORCHVISION_PREFIX, anchored_hub_name, hub_name, starting_arch
 
 FORMAT = 1
 RECIPES = Path(str(files("detaug.configs"))) / "recipes"
@@ -39,7 +40,8 @@ class Config(Section):
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     """Decides the initial weights, the sample order and the augmentation (`--seed`)."""
     start_from: Path | None = None
-    """A trained detector to start from; its architecture replaces `model`'s (`--from`)."""
+    """A checkpoint, `hf:NAME_OR_FOLDER` or `torchvision:NAME` to start from.
+    Its architecture replaces `model`'s (`--from`)."""
     model: ModelSettings = Field(default_factory=ModelSettings)
     data: DataSettings = DataSettings()
     train: TrainSettings
@@ -56,11 +58,22 @@ class Config(Section):
         if changes.get("model.pretrained") is False and self.model.pretrained:
             values |= {"model.frozen_stages": None, "model.norm": None}  # or noise would be frozen
         config = self._from_flat(values | changes)
+        if changes.keys() & {"start_from", "model.arch"} and (suited := config._suited(self)):
+            base = self._from_flat(self.flat() | suited)
+            chosen = {key: changes[key] for key in ("start_from", "model.arch") if key in changes}
+            rest = {key: value for key, value in changes.items() if key not in chosen}
+            return self._from_flat(base.flat() | chosen).updated(rest)
         if "train.lr" in changes or config.train.batch_size == self.train.batch_size:
             return config
         ratio = config.train.batch_size / self.train.batch_size
         scale = ratio if config.train.optimizer == "sgd" else ratio**0.5
         return config.updated({"train.lr": self.train.lr * scale})
+
+    def _suited(self, before: Self | None) -> dict[str, Any]:
+        """What this run's detector changes in a recipe that was written for another."""
+        ours, theirs = (c and (starting_arch(c.start_from) or c.model.arch) for c in (self, before))
+        kind = DETECTORS.all().get(str(ours))
+        return kind.recipe_changes if kind and ours != theirs else {}
 
     def flat(self) -> dict[str, Any]:
         """Every setting as plain data, by its dotted name."""
@@ -97,7 +110,7 @@ def load_config(source: str | Path, overrides: Sequence[str] = (), **settings: A
     if "augment" in changes:
         values.pop("augment", None)
     try:
-        config = Config._from_flat(values)
+        config = Config._from_flat(Config._from_flat(values)._suited(None) | values)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     return config.updated(changes)
@@ -178,9 +191,13 @@ def _absolute(values: Mapping[str, Any], base: Path) -> dict[str, Any]:
     values = dict(values)
     for key in _PATH_KEYS:
         value = values.get(key)
-        if not isinstance(value, str | Path) or str(value).startswith(("builtin:", "torchvision:")):
+        if not isinstance(value, str | Path) or str(value).startswith(
+            ("builtin:", TORCHVISION_PREFIX)
+        ):
             continue
-        if key != "model.pretrained" or Path(value).suffix:  # else "true" or "false" as text
+        if key == "start_from" and (name := hub_name(value)) is not None:
+            values[key] = anchored_hub_name(name, base)
+        elif key != "model.pretrained" or Path(value).suffix:  # else "true" or "false" as text
             values[key] = str((base / Path(value).expanduser()).resolve())
     if isinstance(policy := values.get("augment"), str) and Path(policy).suffix:
         values["augment"] = base / Path(policy).expanduser()

@@ -1,20 +1,16 @@
-"""Choose the device and the precision, and find out how much of the machine is ours."""
+"""Choose the device and the precision."""
 
-import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from pathlib import Path
 
-import psutil
 import torch
 
 from detaug.augment.errors import InputError
 from detaug.detection.settings import Precision
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
-CGROUP = Path("/sys/fs/cgroup")
 
 
 @dataclass(frozen=True)
@@ -61,22 +57,6 @@ def inference_precision(trained_in: Precision) -> Precision:
     return "fp32" if trained_in == "fp32" else "auto"
 
 
-def usable_cores() -> int:
-    """The cores that the process's affinity and its container allow."""
-    cores = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
-    quota = _limits("cpu.max") or _limits("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")
-    return max(1, min(cores, round(quota[0] / quota[1]))) if quota else cores
-
-
-def usable_memory() -> int:
-    """The bytes that are free, on the machine and within the container."""
-    limit = _limits("memory.max") or _limits("memory/memory.limit_in_bytes")
-    within = [bytes_ - psutil.Process().memory_info().rss for bytes_ in limit]
-    return min(psutil.virtual_memory().available, *within, 2**62)
-
-
 @contextmanager
 def explaining_memory(remedy: str) -> Iterator[None]:
     """Turn running out of memory into a `MemoryError` that says which setting to lower."""
@@ -87,13 +67,6 @@ def explaining_memory(remedy: str) -> Iterator[None]:
         if not typed and "can't allocate memory" not in str(error):
             raise
         raise MemoryError(f"out of memory. {remedy}") from error
-
-
-def _limits(*files: str) -> list[int]:
-    with suppress(OSError, ValueError):  # no container, or the word "max"
-        numbers = [int(word) for file in files for word in (CGROUP / file).read_text().split()]
-        return numbers if min(numbers) > 0 else []
-    return []
 
 
 def _require_kernels(major: int, minor: int) -> None:

@@ -23,6 +23,7 @@ from detaug.augment.plugins import Registry
 
 # Each subclass of `Detector` owns a section of the settings, so they must be known here.
 DETECTORS: Registry[Any] = Registry("detector", "detaug.detection.models.detectors")
+HUB_ARCH, HUB_PREFIX = "transformers", "hf:"
 
 AnchorShapes = tuple[tuple[tuple[PositiveFloat, PositiveFloat], ...], ...]  # level, anchor, (w, h)
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
@@ -51,9 +52,9 @@ class ModelSettings(Section):
     model_config = ConfigDict(extra="allow")
 
     arch: str = "retinanet"
-    """The detector: `retinanet`, `faster_rcnn`, `ssd`, or a plug-in's."""
+    """The detector: `retinanet`, `faster_rcnn`, `ssd`, `yolo`, or a plug-in's."""
     backbone: str = "resnet50"
-    """A timm model name, with or without a weights tag, or `alexnet` or `googlenet`."""
+    """A timm model name, with or without a weights tag, or `alexnet`, `zfnet` or `googlenet`."""
     pretrained: Annotated[bool | Path, Field(union_mode="left_to_right")] = True
     """ImageNet weights from the Hugging Face hub, none, or a local file of the backbone's.
     Overriding it to `false` also unsets the recipe's `frozen_stages` and `norm`."""
@@ -63,6 +64,10 @@ class ModelSettings(Section):
     """The backbone's BatchNorm. Unset: `frozen`, or `batch` from scratch."""
     channels: PositiveInt = 256
     """Width of the feature pyramid and heads."""
+    neck: Literal["fpn", "pan", "nas_fpn"] = "fpn"
+    """How the backbone's maps are mixed into a feature pyramid."""
+    neck_repeats: Annotated[int, Field(ge=1, le=16)] = 3
+    """How many cells `nas_fpn` stacks. Its paper's best models have 7."""
     pyramid_norm: bool = False
     """GroupNorm in the feature pyramid, with which a new head learns in far fewer steps."""
     first_level: Annotated[int, Field(ge=2, le=4)] | None = None

@@ -1,4 +1,5 @@
 import io
+import json
 import os
 import signal
 import sys
@@ -7,6 +8,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from PIL import Image
 
 from detaug.augment import plugins
 from detaug.augment.registry import OPS
@@ -17,6 +19,26 @@ from detaug.detection.trainers.interface import TRAINERS
 
 # A shell's background job ignores Ctrl-C, and the processes that tests start would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(scope="session")
+def ultralytics(tmp_path_factory):
+    """The library, offline, with settings of its own that send nothing."""
+    home = str(tmp_path_factory.mktemp("ultralytics"))
+    os.environ.update(YOLO_OFFLINE="true", YOLO_CONFIG_DIR=home, YOLO_AUTOINSTALL="false")
+    opener, library = Image.open, pytest.importorskip("ultralytics")
+    Image.open = opener
+    library.settings.update(sync=False)
+    return library
+
+
+@pytest.fixture(scope="session")
+def small_yolo(ultralytics, tmp_path_factory):
+    """The description of a five-layer Ultralytics model."""
+    body = [[-1, 1, "Conv", [16, 3, 2]] for _ in range(4)]
+    layers = {"nc": 3, "backbone": body, "head": [[[2, 3], 1, "Detect", ["nc"]]]}
+    (path := tmp_path_factory.mktemp("yolo") / "small.yaml").write_text(json.dumps(layers))
+    return path
 
 
 @pytest.fixture(scope="session")

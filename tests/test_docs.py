@@ -5,9 +5,10 @@ import shlex
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from detaug.detection import config
+from detaug.detection import Predictor, config
 from detaug.detection.data.synthetic import make_shapes
 from docs import make_settings
 from tests.detection.data import builders
@@ -41,7 +42,7 @@ SHRINK = {
     r"^detaug search .*": r"\g<0> train.max_steps=40 --budget 2",
 }
 # These need a download, a published weights file or a database server.
-OUT_OF_REACH = re.compile(r"torchvision:|\.pth\b|postgresql")
+OUT_OF_REACH = re.compile(r"torchvision:|hf:|ultralytics:|\.pth\b|postgresql")
 
 
 def blocks(page, language):
@@ -103,6 +104,42 @@ def test_training_from_python_runs():
     (example,) = blocks(ROOT / "docs" / "training.md", "python")
     exec(example.replace("=100", "=2"), {})
     assert Path("runs/from-python/metrics.json").exists()
+
+
+@pytest.mark.usefixtures("own_registry")
+def test_the_plug_in_detector_trains(detaug, tiny, tmp_path):
+    (example,) = [b for b in blocks(ROOT / "docs" / "plugins.md", "python") if "@detector" in b]
+    plugin = "--plugin", builders.text(tmp_path / "my_detector.py", example)
+    words = (
+        "model.arch=fcos",
+        "train.max_steps=2",
+        "train.precision=bf16",
+        "--out",
+        tmp_path / "run",
+    )
+    result = detaug("train", "demo", *tiny, *words, *plugin)
+    assert result.code == 0, result.err
+    assert len(Predictor.load(tmp_path / "run")(np.zeros((40, 64, 3), np.uint8), 0).scores)
+
+
+def test_the_examples_for_other_trainers_run(
+    detaug, shapes, ultralytics, small_yolo, tmp_path, monkeypatch
+):
+    hub = pytest.importorskip("transformers")
+    detaug("apply", "none", "--data", shapes, "--format", "yolo", "--out", tmp_path)
+    monkeypatch.chdir(tmp_path)
+    text = "\n".join(blocks(ROOT / "docs" / "other-trainers.md", "python"))
+    text = text.replace("yolo11n.pt", str(small_yolo)).replace("=320", "=64")
+    text = text.replace("epochs=100", f"epochs=1, imgsz=64, plots=False, project={str(tmp_path)!r}")
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1}
+    names = {
+        "dataset": [(np.zeros((48, 64, 3), np.uint8), [[2, 2, 20, 20]], [0])] * 2,
+        "processor": hub.YolosImageProcessor(do_resize=False),
+        "detector": hub.YolosForObjectDetection(hub.YolosConfig(**sizes)),
+        "arguments": hub.TrainingArguments(tmp_path, save_strategy="no", use_cpu=True),
+    }
+    exec(text, names)
+    assert names["model"].trainer.last.exists() and len(names["target"]["boxes"]) > 1
 
 
 def test_the_settings_page_is_current():

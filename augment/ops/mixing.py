@@ -28,7 +28,7 @@ _MAX_CELLS = 36
 _RECOGNISABLE = 0.3  # the share of an object that must show
 
 
-@op(zoom=lambda _: 0.5)
+@op(zoom=lambda _: 0.5, mixes=True)
 def mosaic(
     scene: Scene,
     rng: Generator,
@@ -57,7 +57,7 @@ def mosaic(
     return steps
 
 
-@op()
+@op(mixes=True)
 def mixup(
     scene: Scene, rng: Generator, alpha: Annotated[float, Field(gt=0, le=1000)] = 32.0
 ) -> list[Step]:
@@ -75,7 +75,7 @@ def mixup(
     return [*grow, Pixels(blend), other.instances.warped(fit)]
 
 
-@op(zoom=lambda given: given["scale"][1])
+@op(zoom=lambda given: given["scale"][1], mixes=True)
 def scale_and_fill(scene: Scene, rng: Generator, scale: Range[Zoom] = (0.6, 1.2)) -> list[Step]:
     """Scale jitter that fills the padding with other images at the same scale.
 
@@ -100,7 +100,7 @@ def scale_and_fill(scene: Scene, rng: Generator, scale: Range[Zoom] = (0.6, 1.2)
     return steps
 
 
-@op(probability=0.5)
+@op(probability=0.5, mixes=True, by_class=lambda _: True)
 def rare_classes(scene: Scene, rng: Generator) -> list[Step]:
     """Show another image instead, drawn so that every class is equally likely to be in it."""
     if not (drawn := scene.other_by_class(rng, "rare_classes")):

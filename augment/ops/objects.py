@@ -23,7 +23,11 @@ _FREE_ZOOM = 1.5  # enlarging an object this much is not worth decoding every im
 _ANYWHERE = (1.0, 1.0)
 
 
-@op(zoom=lambda given: max(1, given["scale"][1] / _FREE_ZOOM))
+@op(
+    zoom=lambda given: max(1, given["scale"][1] / _FREE_ZOOM),
+    mixes=True,
+    by_class=lambda given: given["rare_classes"],
+)
 def paste(
     scene: Scene,
     rng: Generator,

@@ -53,7 +53,7 @@ def compare(
     require_folder(out)
     with open_runner(options) as runner:
         rows, parts, planned = _plan(arms, seeds or max(LOOKS), folds, out, runner)
-        comparison = Comparison(rows, _pooled(parts), folds, sequential=not seeds)
+        comparison = Comparison(rows, _pooled(parts), folds, not seeds, options.trainer)
         groups = dealt([key for part in parts for key in part.val_sources], MOST_GROUPS)
         for count in [seeds] if seeds else LOOKS:
             if not (wanted := comparison.undecided() if rows[0].runs else rows):

@@ -17,6 +17,7 @@ from detaug.detection.evaluation.jackknife import LeftOut
 from detaug.detection.evaluation.scores import Metric, Scores
 from detaug.detection.evaluation.statistics import LOOKS, UNCLEAR, Gain, paired_gain, spread
 from detaug.detection.experiments.arms import Arm
+from detaug.detection.trainers.interface import OWN_TRAINER
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +58,7 @@ class Comparison:
     val: Split
     folds: int = 1
     sequential: bool = False  # whether seeds were added until there was a verdict
+    trainer: str = OWN_TRAINER
     report: Path | None = None  # its page, once that is written
 
     @property
@@ -147,6 +149,19 @@ def data_name(config: Config) -> str:
     """Name the data set by its folder, since many are given as data.yaml or annotations.json."""
     path = config.data.path or Path("data")
     return (path.parent if path.is_file() else path).name
+
+
+def model_name(config: Config, trainer: str) -> str:
+    """What was trained, with no path in it."""
+
+    def short(words: str) -> str:
+        prefix, colon, rest = words.rpartition(":")
+        return prefix + colon + (Path(rest).name if Path(rest).is_absolute() else rest)
+
+    if trainer != OWN_TRAINER:
+        return short(trainer)
+    start = config.start_from
+    return f"from {short(str(start))}" if start else f"{config.model.arch}, {config.model.backbone}"
 
 
 def _row_json(row: Row, gain: Gain) -> dict[str, Any]:

@@ -81,8 +81,18 @@ def _resampled(image: Tensor, old: Tensor, new: Tensor) -> Tensor:
     return (sum_before(starts + width) - sum_before(starts)) / width.float()
 
 
+def _cubic_weights(old: int, new: Any) -> Tensor:
+    """The (new, old) matrix of antialiased bicubic scaling, by which a ViT fits its positions."""
+    step = old / torch.as_tensor(new).float()
+    centres = (torch.arange(new).float() + 0.5) * step
+    x = ((torch.arange(old) + 0.5 - centres[:, None]) / step.clamp(min=1)).abs()
+    near, far = (1.5 * x - 2.5) * x * x + 1, ((2.5 - 0.5 * x) * x - 4) * x + 2
+    weights = torch.where(x < 1, near, far * (x < 2))
+    return weights / weights.sum(1, keepdim=True)
+
+
 class _OnnxFriendly(TorchFunctionMode):
-    """While tracing, stand in for two operations that would export wrongly or slowly."""
+    """While tracing, stand in for operations that would export wrongly or slowly."""
 
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
@@ -97,6 +107,13 @@ class _OnnxFriendly(TorchFunctionMode):
             cells, table = args
             reads = zip(cells.unbind(1), kwargs["per_sample_weights"].unbind(1), strict=True)
             return sum(table.index_select(0, cell) * weight[:, None] for cell, weight in reads)
+        if (
+            function is functional.interpolate
+            and kwargs["antialias"]
+            and kwargs["mode"] == "bicubic"
+        ):
+            rows, columns = map(_cubic_weights, map(int, args[0].shape[2:]), kwargs["size"])
+            return rows @ args[0] @ columns.T
         return function(*args, **kwargs)
 
 

@@ -14,7 +14,7 @@ from detaug.augment.errors import InputError
 from detaug.detection.data.checks.findings import FileError
 from detaug.detection.data.images.decode import find_images
 from detaug.detection.inference.predictor import Predictor
-from detaug.detection.inference.writers import coco_writer, csv_writer, picture_writer
+from detaug.detection.inference.writers import csv_writer, json_writer, picture_writer
 from detaug.detection.progress import progress_bar
 
 log = logging.getLogger(__name__)
@@ -80,7 +80,7 @@ def predict_into(
             raise InputError("no image could be read. {file}: {cause}".format(**tally.skipped[0]))
         categories = dict(zip(predictor.category_ids, predictor.classes, strict=True))
         info = {"root": str(root), "threshold": threshold, "skipped": tally.skipped}
-        openers = [coco_writer(out, categories, info), csv_writer(out)]
+        openers = [json_writer(out, categories, info), csv_writer(out)]
         openers += [picture_writer(out, predictor.decoding)] if draw else []
         writers = [stack.enter_context(opener) for opener in openers]
         for found in chain([first], predictions):

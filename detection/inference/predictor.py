@@ -213,9 +213,9 @@ class Predictor:
                 with self.compute.autocast():
                     found = self.model.detect(pixels, content, min_score, limit)
                 owners = np.repeat(batch, [len(image.scores) for image in found])
-                boxes, scores, labels = (
-                    torch.cat(c).cpu().numpy() for c in zip(*found, strict=True)
-                )
+                columns = [torch.cat(column).cpu() for column in zip(*found, strict=True)]
+                boxes, scores = (column.float().numpy() for column in columns[:2])
+                labels = columns[2].numpy()
                 original = np.tile(sizes[owners], 2)
                 boxes = np.minimum(boxes * (original / np.tile(shapes[owners], 2)), original)
                 real = (boxes[:, 2:] > boxes[:, :2]).all(1)  # not wholly in the padding

@@ -1,26 +1,24 @@
 """Write predictions as COCO JSON, CSV and drawn images, one image at a time."""
 
 import csv
-import json
-import shutil
-import tempfile
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from itertools import count
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
+import numpy as np
 from PIL import Image as Picture
 
+from detaug.augment.instances import Instances
+from detaug.detection.data.formats.writers import Labelled, coco_writer, whole
 from detaug.detection.data.images.bands import Decoding
 from detaug.detection.data.images.decode import read_image
 from detaug.detection.drawing import draw_boxes
 from detaug.detection.inference.inputs import Prediction
 from detaug.detection.terminal import csv_cell
 
-FORMAT = 1
 JSON, CSV, DRAWN, RENAMED = "detections.json", "detections.csv", "drawn", "renamed"
 _DRAWERS = 4  # each holds a whole photo
 
@@ -28,35 +26,17 @@ Writer = Callable[[int, str, Prediction], None]  # takes an image's id, name and
 
 
 @contextmanager
-def coco_writer(
+def json_writer(
     folder: Path, categories: Mapping[int, str], info: Mapping[str, Any]
 ) -> Iterator[Writer]:
     """Write a whole COCO file, since a bare results list could not say which image is which."""
-    category_ids, numbers = list(categories), count(1)
+    with coco_writer(folder / JSON, categories, info) as write:
+        yield lambda _, name, found: write(_labelled(name, found))
 
-    def append(file: IO[str], position: int, entry: Mapping[str, Any]) -> None:
-        file.write(("\n" if position == 1 else ",\n") + json.dumps(entry))
 
-    def write(image_id: int, name: str, found: Prediction) -> None:
-        width, height = found.size
-        append(
-            file, image_id, {"id": image_id, "file_name": name, "width": width, "height": height}
-        )
-        for label, score, (x0, y0, x1, y1) in _rows(found):
-            number, sides = next(numbers), [round(x1 - x0, 2), round(y1 - y0, 2)]
-            ids = {"id": number, "image_id": image_id, "category_id": category_ids[label]}
-            box = {"bbox": [x0, y0, *sides], "area": round(sides[0] * sides[1], 2), "iscrowd": 0}
-            append(annotations, number, ids | box | {"score": score})
-
-    with _whole(folder / JSON) as file, tempfile.TemporaryFile("w+", dir=folder) as annotations:
-        listed = [{"id": id_, "name": name} for id_, name in categories.items()]
-        file.write(f'{{"categories": {json.dumps(listed)},\n"images": [')
-        yield write
-        file.write('],\n"annotations": [')
-        annotations.seek(0)
-        shutil.copyfileobj(annotations, file)
-        # Last, because it tells of the whole job, such as the files that were skipped.
-        file.write(f'],\n"info": {json.dumps({"detaug_format": FORMAT, **info})}}}\n')
+def _labelled(name: str, found: Prediction) -> Labelled:
+    objects = Instances(found.boxes, found.labels, np.zeros(len(found.labels), bool))
+    return Labelled(name, found.size, objects, found.scores)
 
 
 @contextmanager
@@ -67,7 +47,7 @@ def csv_writer(folder: Path) -> Iterator[Writer]:
             for label, score, box in _rows(found)
         )
 
-    with _whole(folder / CSV) as file:
+    with whole(folder / CSV) as file:
         rows = csv.writer(file)
         rows.writerow(["image_id", "image", "class", "score", "x0", "y0", "x1", "y1"])
         yield write
@@ -114,12 +94,3 @@ def _draw(found: Prediction, path: Path, decoding: Decoding) -> None:
 def _rows(found: Prediction) -> Iterator[tuple[int, float, list[float]]]:
     columns = found.labels, found.scores.round(6), found.boxes.round(2)
     return zip(*(column.tolist() for column in columns), strict=True)
-
-
-@contextmanager
-def _whole(path: Path) -> Iterator[IO[str]]:
-    """A file gets its name only once it is complete."""
-    partial = path.with_name(f"{path.name}.partial")
-    with partial.open("w", encoding="utf-8", newline="") as file:
-        yield file
-    partial.rename(path)

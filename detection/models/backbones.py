@@ -1,17 +1,15 @@
 """uint8 images in, a feature pyramid out."""
 
 from collections import OrderedDict
-from functools import partial
-from math import gcd
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torchvision.ops import FeaturePyramidNetwork
 
 from detaug.detection.models.bodies import create_body
 from detaug.detection.models.dropblock import drop_blocks
 from detaug.detection.models.freezing import freeze
+from detaug.detection.models.necks import build_neck
 from detaug.detection.settings import ModelSettings
 
 
@@ -54,14 +52,11 @@ class Backbone(nn.Module):
 
 
 class Pyramid(Backbone):
-    """A backbone with an FPN; `top` adds levels above stride 32."""
+    """A backbone with a neck; `top` adds levels above stride 32."""
 
     def __init__(self, settings: ModelSettings, top: nn.Module) -> None:
         super().__init__(settings)
-        extra = top if settings.extra_levels else None
-        # A backbone's fine maps can be ten times as strong as its coarse ones, and drown them.
-        norm = partial(nn.GroupNorm, gcd(8, settings.channels)) if settings.pyramid_norm else None
-        self.fpn = FeaturePyramidNetwork(self.channels, settings.channels, extra, norm)
+        self.fpn = build_neck(settings, self.channels, top if settings.extra_levels else None)
 
     def forward(self, images: Tensor) -> list[Tensor]:
         levels = OrderedDict((str(i), level) for i, level in enumerate(super().forward(images)))

@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +15,11 @@ from torch import Tensor, nn
 from torchvision.models._utils import IntermediateLayerGetter
 
 from detaug.augment.errors import InputError, suggest
+from detaug.detection.models.transformer_bodies import (
+    PLAIN_STRIDES,
+    ChannelsFirst,
+    PlainTransformer,
+)
 from detaug.detection.models.weights import (
     cached_or_reachable,
     classifier_file,
@@ -27,8 +33,9 @@ logging.getLogger("timm.models._builder").setLevel(logging.ERROR)
 _OFFLINE = "Without a network, set model.pretrained to a weights file or to false."
 _TRIAL = (128, 160)  # not square, and no classifier's own size
 # Families that timm lacks: for each stride, the layer that ends it and that layer's channels.
-_TORCHVISION = {
+_OTHERS = {
     "alexnet": {4: ("1", 64), 8: ("4", 192), 16: ("11", 256), 32: ("12", 256)},
+    "zfnet": {4: ("2", 96), 8: ("4", 256), 16: ("11", 256), 32: ("12", 256)},
     "googlenet": {
         4: ("conv3", 192),
         8: ("inception3b", 480),
@@ -36,6 +43,11 @@ _TORCHVISION = {
         32: ("inception5b", 1024),
     },
 }
+# By timm's module: what frees a transformer from the one image size that it was built for.
+_PLAIN = {"dynamic_img_size": True, "num_classes": 0, "features_only": False}
+_WINDOWED: dict[str, int] = {"strict_img_size": False}
+_ANY_SIZE = {"vision_transformer": _PLAIN, "deit": _PLAIN, "eva": _PLAIN}
+_ANY_SIZE |= {"swin_transformer": _WINDOWED, "swin_transformer_v2": _WINDOWED}
 
 
 class Body(NamedTuple):
@@ -49,8 +61,8 @@ class Body(NamedTuple):
 
 def create_body(name: str, pretrained: bool | Path, strides: Sequence[int]) -> Body:
     """Build a body with maps at `strides`. An unsuitable one is refused before any download."""
-    create = _from_torchvision
-    if name not in _TORCHVISION:
+    create = _from_others
+    if name not in _OTHERS:
         create, name = _from_timm, timm.models.get_deprecated_models().get(name) or name
         _check_timm_name(name, pretrained)
     with torch.random.fork_rng(devices=[], enabled=bool(pretrained)):
@@ -61,8 +73,20 @@ def create_body(name: str, pretrained: bool | Path, strides: Sequence[int]) -> B
 
 def _unsuitable(name: str, reason: str) -> InputError:
     return InputError(
-        f"backbone {name!r} is unsuitable: {reason}. Choose a convolutional one, such as resnet50."
+        f"backbone {name!r} is unsuitable: {reason}. Choose another, such as resnet50."
     )
+
+
+def _unpublished(name: str) -> InputError:
+    return InputError(
+        f"backbone {name!r} has no published weights. "
+        "Set model.pretrained to a weights file or to false."
+    )
+
+
+def _any_size_options(name: str) -> dict[str, Any]:
+    module = timm.models.model_entrypoint(name.split(".")[0]).__module__.rpartition(".")[2]
+    return _ANY_SIZE.get(module, {})
 
 
 def _check_timm_name(name: str, pretrained: bool | Path) -> None:
@@ -72,19 +96,16 @@ def _check_timm_name(name: str, pretrained: bool | Path) -> None:
             stem = re.sub(r"_(?=v\d)", "", name)
             hint = suggest(next(iter(timm.list_models(f"{stem}_100")), stem), timm.list_models())
             raise InputError(f"{name!r} is torchvision's name, and backbones have timm's. {hint}")
-        known = [*timm.list_models(), *_TORCHVISION]
+        known = [*timm.list_models(), *_OTHERS]
         raise InputError(f"unknown backbone {name!r}. {suggest(name, known)}")
     if name != family and name not in (tags := timm.list_pretrained(f"{family}.*")):
         raise InputError(f"unknown backbone weights {name!r}. {suggest(name, tags or [family])}")
     inputs: Any = timm.get_pretrained_cfg(name)
-    if inputs and inputs.fixed_input_size:
+    if inputs and inputs.fixed_input_size and not _any_size_options(name):
         _, height, width = inputs.input_size
         raise _unsuitable(name, f"it is built for {width} x {height} images only")
     if pretrained is True and not (inputs and inputs.has_weights):
-        raise InputError(
-            f"backbone {name!r} has no published weights. "
-            "Set model.pretrained to a weights file or to false."
-        )
+        raise _unpublished(name)
 
 
 def _try_out(name: str, body: Body, strides: Sequence[int]) -> int:
@@ -104,23 +125,25 @@ def _try_out(name: str, body: Body, strides: Sequence[int]) -> int:
 
 
 def _from_timm(name: str, pretrained: bool | Path) -> Body:
-    network: Any
+    options, maps = _any_size_options(name), dict[str, Any](features_only=True)
+    create: Any = partial(timm.create_model, name, **maps | options)
     if pretrained is True:
         with downloading(name, _OFFLINE):
-            overlay = cached_or_reachable(name)
-            network = timm.create_model(
-                name, True, features_only=True, pretrained_cfg_overlay=overlay
-            )
+            network = create(True, pretrained_cfg_overlay=cached_or_reachable(name))
     elif pretrained:
         state = {"state_dict": classifier_file(pretrained, name, timm.create_model(name))}
-        network = timm.create_model(name, True, features_only=True, pretrained_cfg_overlay=state)
+        network = create(True, pretrained_cfg_overlay=state)
     else:
         try:
-            network = timm.create_model(name, features_only=True)
-        except (AssertionError, AttributeError, IndexError, RuntimeError) as error:
+            network = create()
+        except (AssertionError, AttributeError, IndexError, RuntimeError, TypeError) as error:
             raise _unsuitable(name, "timm cannot take feature maps from it") from error
-    info, inputs = network.feature_info, network.pretrained_cfg
-    return Body(network, info.reduction(), info.channels(), inputs["mean"], inputs["std"])
+    info, colours = network.feature_info, [network.pretrained_cfg[key] for key in ("mean", "std")]
+    if options is _PLAIN:
+        return Body(PlainTransformer(network), PLAIN_STRIDES, [network.embed_dim] * 4, *colours)
+    if getattr(network, "output_fmt", None) == "NHWC":
+        network = ChannelsFirst(network)
+    return Body(network, info.reduction(), info.channels(), *colours)
 
 
 class _Taps(IntermediateLayerGetter):  # type: ignore[misc]
@@ -128,9 +151,23 @@ class _Taps(IntermediateLayerGetter):  # type: ignore[misc]
         return list(super().forward(x).values())
 
 
-def _from_torchvision(name: str, pretrained: bool | Path) -> Body:
-    if name == "alexnet":
-        whole = torchvision.models.AlexNet()
+def _zfnet() -> nn.Module:
+    """Zeiler and Fergus 2014, padded to keep its grid, and with no local response norm."""
+
+    def conv(inputs: int, outputs: int, side: int, stride: int = 1) -> list[nn.Module]:
+        return [nn.Conv2d(inputs, outputs, side, stride, side // 2), nn.ReLU(inplace=True)]
+
+    pool = partial(nn.MaxPool2d, 3, 2, 1)
+    layers = [*conv(3, 96, 7, 2), pool(), *conv(96, 256, 5, 2), pool()]
+    layers += [*conv(256, 384, 3), *conv(384, 384, 3), *conv(384, 256, 3), pool()]
+    return nn.ModuleDict({"features": nn.Sequential(*layers)})
+
+
+def _from_others(name: str, pretrained: bool | Path) -> Body:
+    if name != "googlenet":
+        if name == "zfnet" and pretrained is True:
+            raise _unpublished(name)
+        whole: Any = torchvision.models.AlexNet() if name == "alexnet" else _zfnet()
         for conv in whole.features:
             if isinstance(conv, nn.Conv2d):  # with no BatchNorm, the default start fades to nothing
                 nn.init.kaiming_normal_(conv.weight, nonlinearity="relu")
@@ -142,6 +179,6 @@ def _from_torchvision(name: str, pretrained: bool | Path) -> Body:
         whole.load_state_dict(classifier_file(pretrained, name, whole), strict=False)
     elif pretrained:
         whole.load_state_dict(torchvision_weights(name, _OFFLINE), strict=False)
-    taps = _TORCHVISION[name]
+    taps = _OTHERS[name]
     network = _Taps(layers, {layer: layer for layer, _ in taps.values()})
     return Body(network, list(taps), [channels for _, channels in taps.values()], mean, std)

@@ -1,11 +1,19 @@
 """Settings become a detector."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from detaug.detection.models.interface import Detector
 from detaug.detection.settings import DETECTORS, ModelSettings
+
+
+class Trained(NamedTuple):
+    architecture: ModelSettings
+    classes: tuple[str | None, ...]  # None for an output whose class is unknown or unused
+    model: Detector
 
 
 def resolve(settings: ModelSettings, objects: NDArray[np.float64]) -> ModelSettings:

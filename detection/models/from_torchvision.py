@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -13,8 +13,7 @@ from torchvision.models.detection import RetinaNet_ResNet50_FPN_Weights
 
 from detaug.augment.errors import InputError, suggest
 from detaug.detection.data.contents import content_hash
-from detaug.detection.models.build import build_detector, resolve
-from detaug.detection.models.interface import Detector
+from detaug.detection.models.build import Trained, build_detector, resolve
 from detaug.detection.models.weights import first_difference, torchvision_weights
 from detaug.detection.settings import ModelSettings
 
@@ -27,12 +26,6 @@ _CLASS_BIAS: dict[Literal["retinanet", "faster_rcnn"], tuple[str, int]] = {
     "retinanet": ("head.classification_head.cls_logits.bias", 9),
     "faster_rcnn": ("roi_heads.box_predictor.cls_score.bias", 1),
 }
-
-
-class Trained(NamedTuple):
-    architecture: ModelSettings
-    classes: tuple[str | None, ...]  # None for an output whose class is unknown or unused
-    model: Detector
 
 
 def by_name(name: str) -> Trained:

@@ -29,6 +29,9 @@ class Detector(nn.Module, ABC):
 
     Settings: ClassVar[type[Section]] = Section  # its own, as `model.NAME.*`
     structure: ClassVar[tuple[str, ...]] = ()  # those of them that trained weights are tied to
+    recipe_changes: ClassVar[dict[str, Any]] = {}  # to a recipe that is for another detector
+    backbone_names: ClassVar[tuple[str, ...]] = ("backbone.body.",)  # within its weights' names
+    leaves_weights_unused: ClassVar[bool] = False  # in some steps
 
     @classmethod
     def fit(cls, settings: ModelSettings, objects: NDArray[np.float64]) -> ModelSettings:
@@ -54,7 +57,8 @@ class Detector(nn.Module, ABC):
         kinds: dict[tuple[float, float], list[nn.Parameter]] = {}
         for name, parameter in self.named_parameters():
             if parameter.requires_grad:
-                factor = settings.backbone_lr_factor if "backbone.body." in name else 1.0
+                in_backbone = any(part in name for part in self.backbone_names)
+                factor = settings.backbone_lr_factor if in_backbone else 1.0
                 decay = settings.weight_decay if parameter.ndim > 1 else 0.0
                 kinds.setdefault((factor, decay), []).append(parameter)
         return [{"params": own, "factor": f, "weight_decay": d} for (f, d), own in kinds.items()]

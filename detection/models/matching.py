@@ -9,7 +9,7 @@ from torch import Tensor
 from detaug.detection.data.index import IGNORED
 from detaug.detection.data.loader import Batch
 from detaug.detection.models.anchors import Anchors
-from detaug.detection.models.boxes import area, centre, intersection, iou, take
+from detaug.detection.models.boxes import area, centre, extent, intersection, iou, take
 from detaug.detection.models.cpu.sparse import may_hold_any
 
 _OBJECTS_AT_ONCE = 32  # bounds the (batch, objects, anchors) tables in crowded images
@@ -69,6 +69,44 @@ def match_adaptively(anchors: Anchors, batch: Batch) -> Assignment:
         best.update(start, torch.zeros_like(overlaps).scatter_(2, near, values * good))
     positive = best.overlap > 0
     return Assignment(best.objects, positive, ~positive & ~best.hidden)
+
+
+def match_aligned(
+    cells: Tensor, predicted: Tensor, scores: Tensor, batch: Batch, count: int
+) -> tuple[Assignment, Tensor]:
+    """TOOD: of the cells in an object, take those that already both classify and locate it best.
+
+    `cells` are (N, 3) centres and strides. Also returns each cell's (B, N) target score: its
+    alignment, scaled so that an object's best cell has the object's best IoU.
+    """
+    best, (x, y, strides) = _Best(predicted, batch), cells.unbind(-1)
+    by_class = scores.transpose(1, 2)
+    for start, boxes, overlaps in best.chunks():
+        # An object thinner than a cell may hold no centre, so it is widened to one.
+        middle, reach = centre(boxes), torch.maximum(extent(boxes), strides[0]) / 2
+        inside = (x - middle[..., :1]).abs() <= reach[..., :1]
+        inside &= (y - middle[..., 1:]).abs() <= reach[..., 1:]
+        overlaps = overlaps * inside
+        labels = batch.labels[:, start : start + boxes.shape[1]].clamp(min=0)
+        aligned = _alignment(take(by_class, labels), overlaps)
+        top = aligned.topk(min(count, len(cells)), sorted=False).indices
+        best.update(start, torch.zeros_like(overlaps).scatter_(2, top, overlaps.gather(2, top)))
+    positive = best.overlap > 0
+    labels = take(batch.labels, best.objects).clamp(min=0)
+    aligned = _alignment(scores.gather(2, labels[..., None])[..., 0], best.overlap)
+
+    def objects_highest(values: Tensor) -> Tensor:
+        highest = values.new_zeros(batch.labels.shape)
+        return highest.scatter_reduce(1, best.objects, values, "amax").gather(1, best.objects)
+
+    quality = aligned / objects_highest(aligned).clamp(min=1e-36) * objects_highest(best.overlap)
+    return Assignment(best.objects, positive, ~positive & ~best.hidden), quality
+
+
+def _alignment(scores: Tensor, overlaps: Tensor) -> Tensor:
+    """The score times IoU to the sixth, as products: a CPU's `pow` is slow."""
+    cubes = overlaps * overlaps * overlaps
+    return scores * cubes * cubes
 
 
 class _Best:

@@ -7,16 +7,17 @@ a trace of these functions, as in an ONNX export, then holds for images of other
 import torch
 from torch import Tensor
 
-from detaug.detection.models.anchors import Anchors
 from detaug.detection.models.interface import ImageDetections, suppress
 
 CANDIDATES_PER_LEVEL = 1000
 
 
-def best_by_level(values: Tensor, anchors: Anchors, limit: int) -> tuple[Tensor, Tensor, Tensor]:
+def best_by_level(
+    values: Tensor, counts: tuple[int, ...], limit: int
+) -> tuple[Tensor, Tensor, Tensor]:
     """Each level's highest (B, anchors, classes) values: (B, K) values, anchor rows and labels."""
     tops, places, offset = [], [], 0
-    for level in values.split(anchors.counts, 1):
+    for level in values.split(counts, 1):
         level = level.flatten(1)
         top = level.topk(min(max(CANDIDATES_PER_LEVEL, 10 * limit // 3), level.shape[1]))
         tops.append(top.values)

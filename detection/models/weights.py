@@ -15,7 +15,7 @@ from detaug.augment.errors import InputError, existing
 
 # Classifier layers, which a file may have or lack: a body has no use for them.
 _HEADS = ("aux", "classif", "fc.", "head.", "last_linear.", "pre_logits.")
-_HUB_SECONDS = 8
+HUB_SECONDS = 8
 
 
 @contextmanager
@@ -41,7 +41,7 @@ def cached_or_reachable(name: str) -> dict[str, str] | None:
     if isinstance(file := try_to_load_from_cache(repository, "model.safetensors"), str):
         return {"file": file}
     with suppress(EntryNotFoundError):  # timm knows the other names to try
-        get_hf_file_metadata(hf_hub_url(repository, "model.safetensors"), timeout=_HUB_SECONDS)
+        get_hf_file_metadata(hf_hub_url(repository, "model.safetensors"), timeout=HUB_SECONDS)
     return None
 
 

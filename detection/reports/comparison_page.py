@@ -13,12 +13,13 @@ from detaug.detection.data.checks.class_names import mirror_labels
 from detaug.detection.data.samples import Samples, needed_long_side, network_labels
 from detaug.detection.drawing import draw_boxes
 from detaug.detection.evaluation.statistics import Gain
-from detaug.detection.experiments.comparison import Comparison, Row, data_name
+from detaug.detection.experiments.comparison import Comparison, Row, data_name, model_name
 from detaug.detection.outputs import first_writable, is_writable, write
 from detaug.detection.reports import comparison as words
 from detaug.detection.reports.html import image_uri, render
 from detaug.detection.reports.plots import Line, gain_plot, line_plot
 from detaug.detection.reports.tables import ReportTable
+from detaug.detection.trainers.interface import OWN_TRAINER
 from detaug.detection.training.identity import INCIDENTAL_KEYS
 
 log = logging.getLogger(__name__)
@@ -50,9 +51,14 @@ def comparison_page(comparison: Comparison) -> str:
     dots = {row.arm.name + words.at_size(row.arm.train_size): gain for row, gain in gains}
     policies = {row.arm.augment: row for row in comparison.rows}
     config = comparison.rows[0].arm.config
-    settings = {k: v for k, v in config.flat().items() if k not in INCIDENTAL_KEYS} | {
-        "augment": comparison.rows[0].arm.augment
-    }
+    unused: tuple[str, ...] = INCIDENTAL_KEYS
+    if comparison.trainer != OWN_TRAINER:
+        unused += ("model.", "train.")
+    elif config.start_from:
+        unused += ("model.",)
+    settings: dict[str, object] = {"model": model_name(config, comparison.trainer)}
+    settings |= {key: value for key, value in config.flat().items() if not key.startswith(unused)}
+    settings |= {"start_from": None, "augment": comparison.rows[0].arm.augment}
     return render(
         "comparison.html",
         title=f"What helps on {data_name(config)}?",
@@ -119,6 +125,8 @@ def learning_curves(comparison: Comparison, key: str, label: str, scale: float) 
         mean, low, high = ([summary(steps[step]) for step in x] for summary in (fmean, min, max))
         return Line(x, mean, (low, high))
 
+    if not any(run.history for row in comparison.rows for run in row.runs):
+        return ""
     panels = {
         words.at_size(size): {row.arm.name: curve(row) for row in rows}
         for size, rows in comparison.groups.items()

@@ -84,5 +84,9 @@ def find_trainer(words: str) -> Trainer:
 
 
 def trainer_identity(words: str) -> Identity:
-    code = TRAINERS.checksum(words.partition(":")[0])
-    return {} if words == OWN_TRAINER else {"--trainer": words, "the plug-in trainer": code}
+    """A trainer's own `identity()`, if it has one, stands for its MODEL, which may be a path."""
+    if words == OWN_TRAINER:
+        return {}
+    name, describe = words.partition(":")[0], getattr(find_trainer(words), "identity", None)
+    words = f"{name}: {describe()}" if describe else words
+    return {"--trainer": words, "the plug-in trainer": TRAINERS.checksum(name)}

@@ -1,12 +1,7 @@
 """Our own loop, as one trainer among others."""
 
-import time
 from pathlib import Path
 from typing import Any
-
-import numpy as np
-import torch
-from torch import Tensor
 
 from detaug.augment.errors import InputError
 from detaug.detection.data.index import Split
@@ -14,7 +9,8 @@ from detaug.detection.devices import explaining_memory
 from detaug.detection.evaluation.detections import Detections
 from detaug.detection.inference.checkpoints import Checkpoint
 from detaug.detection.inference.predictor import Predictor, Reader
-from detaug.detection.trainers.interface import OWN_TRAINER, TIMED_STEPS, Cost, Job, trainer
+from detaug.detection.trainers.interface import OWN_TRAINER, Cost, Job, trainer
+from detaug.detection.trainers.timing import measured
 from detaug.detection.training import run
 from detaug.detection.training.ranks import Ranks
 from detaug.detection.training.starting import starting_model
@@ -35,25 +31,12 @@ class OwnLoop:
         run.check_devices(job.config, Ranks(count=job.devices, local_rank=job.devices - 1))
         compute = run.check_devices(config, ranks)
         architecture, model = starting_model(config, job.data)
-        loader, kept, times = run.batch_loader(config, job.data, compute, ranks), {}, []
-
-        def keep(tensor: Tensor) -> Tensor:
-            kept[tensor.data_ptr()] = tensor.nbytes
-            return tensor
-
+        loader = run.batch_loader(config, job.data, compute, ranks)
         with explaining_memory(run.LESS_MEMORY):
             state = TrainState(model, config, loader.total, compute, Ranks())
             parts = next(loader.batches(0, 0, compute.device))
-            for _ in range(TIMED_STEPS):
-                kept.clear()
-                with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
-                    state.learn(
-                        parts[:1]
-                    ).values.tolist()  # reading the losses waits for the device
-                times.append(time.perf_counter())
-        # Weights, gradients and two moments; and beside what backward keeps, as much in passing.
-        memory = 4 * sum(weight.nbytes for weight in model.parameters()) + 3 * sum(kept.values())
-        return Cost(memory, len(parts) * float(np.median(np.diff(times))), architecture)
+            memory, seconds = measured(lambda: state.learn(parts[:1]).values.tolist(), model)
+        return Cost(memory, len(parts) * seconds, architecture)
 
     def prepare(self, job: Job) -> None:
         run.decoded_images(job.config, job.data)

@@ -15,7 +15,9 @@ from detaug.detection.data.contents import content_hash
 from detaug.detection.data.training_data import TrainingData
 from detaug.detection.devices import choose_compute
 from detaug.detection.inference.checkpoints import LAST
+from detaug.detection.models.from_hub import model_checksum
 from detaug.detection.settings import DETECTORS
+from detaug.detection.starts import hub_name
 
 Identity = dict[str, Any]  # plain data with no path in it, by names that a message can show
 
@@ -41,6 +43,8 @@ def config_identity(config: Config) -> Identity:
         if isinstance(given := settings[key], str) and (path := Path(given)).is_absolute():
             path = path / LAST if path.is_dir() else path
             settings[key] = f"file {content_hash(str(path)).hex()[:12]}"
+    if name := hub_name(config.start_from):
+        settings["start_from"] = f"model {model_checksum(name)[:12]}"
     precision = config.train.precision
     if precision == "auto":  # without a GPU, `cuda` is refused when it is to be used
         precision = choose_compute("cpu" if config.train.device == "cpu" else "auto").precision

@@ -20,7 +20,7 @@ from torch.distributed.launcher.api import LaunchConfig, elastic_launch
 
 from detaug.augment.errors import InputError
 from detaug.detection import progress
-from detaug.detection.devices import usable_cores
+from detaug.detection.machine import usable_cores
 from detaug.detection.processes import ChildSetup
 from detaug.detection.terminal import quietly
 

@@ -18,8 +18,9 @@ from detaug.detection.data.loader import BatchLoader
 from detaug.detection.data.sampler import BatchSampler, canvas_for
 from detaug.detection.data.samples import Samples, needed_long_side
 from detaug.detection.data.training_data import TrainingData
-from detaug.detection.devices import Compute, choose_compute, explaining_memory, usable_cores
+from detaug.detection.devices import Compute, choose_compute, explaining_memory
 from detaug.detection.inference.checkpoints import Checkpoint
+from detaug.detection.machine import usable_cores
 from detaug.detection.outputs import write
 from detaug.detection.training.folder import (
     METRICS,

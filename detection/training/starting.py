@@ -1,6 +1,7 @@
 """The model that a run begins with: fresh, or carried over from another trained detector."""
 
 import logging
+import re
 from pathlib import Path
 
 import torch
@@ -10,10 +11,12 @@ from detaug.detection.data.checks.seen import SeenImages
 from detaug.detection.data.training_data import TrainingData
 from detaug.detection.inference.checkpoints import Checkpoint, read_tensors
 from detaug.detection.inference.scored_images import seen_by
-from detaug.detection.models.build import build_detector, resolve
-from detaug.detection.models.from_torchvision import Trained, by_name, from_state, is_published
+from detaug.detection.models.build import Trained, build_detector, resolve
+from detaug.detection.models.from_hub import from_hub
+from detaug.detection.models.from_torchvision import by_name, from_state, is_published
 from detaug.detection.models.interface import Detector
 from detaug.detection.settings import ModelSettings
+from detaug.detection.starts import TORCHVISION_PREFIX, hub_name
 
 log = logging.getLogger(__name__)
 
@@ -22,11 +25,19 @@ _STRUCTURE = (
     "arch",
     "backbone",
     "channels",
+    "neck",
+    "neck_repeats",
     "pyramid_norm",
     "first_level",
     "extra_levels",
     "anchors",
 )
+_VOC_TO_COCO = {
+    "aeroplane": "airplane",
+    "motorbike": "motorcycle",
+    "sofa": "couch",
+    "tvmonitor": "tv",
+}
 
 
 def open_data(config: Config, earlier: Checkpoint | None = None) -> TrainingData:
@@ -39,7 +50,7 @@ def open_data(config: Config, earlier: Checkpoint | None = None) -> TrainingData
 def inherited_images(config: Config) -> SeenImages | None:
     """The images that the detector to start from has seen, if it is one of ours."""
     source = config.start_from
-    if source is None or str(source).startswith("torchvision:"):
+    if source is None or hub_name(source) or str(source).startswith(TORCHVISION_PREFIX):
         return None
     if source.is_file() and "detaug_format" not in read_tensors(source):
         return None
@@ -54,7 +65,8 @@ def starting_model(config: Config, data: TrainingData) -> tuple[ModelSettings, D
         torch.manual_seed(config.seed)
         return architecture, build_detector(architecture, len(classes), load_backbone=True)
 
-    source = open_trained(config.start_from)
+    name, size = hub_name(config.start_from), config.data.image_size
+    source = from_hub(name, size) if name else open_trained(config.start_from)
     theirs = config.model_copy(update={"model": source.architecture}).flat()
     own = [f"{source.architecture.arch}.{key}" for key in source.model.structure]
     structure = {f"model.{key}": theirs[f"model.{key}"] for key in (*_STRUCTURE, *own)}
@@ -66,12 +78,15 @@ def starting_model(config: Config, data: TrainingData) -> tuple[ModelSettings, D
         f"Starting from {config.start_from} and its architecture ({architecture.arch}, "
         f"{architecture.backbone}); {shared} of {len(classes)} classes carry over by name."
     )
+    if model.recipe_changes:
+        rates = config.train
+        log.info(f"It learns by {rates.optimizer} at {rates.lr:g}; train.lr changes that.")
     return architecture, model
 
 
 def open_trained(source: Path) -> Trained:
     """Read our checkpoint or run folder, torchvision's state dict, or `torchvision:NAME`."""
-    if str(source).startswith("torchvision:"):
+    if str(source).startswith(TORCHVISION_PREFIX):
         return by_name(str(source).partition(":")[2])
     if source.is_file() and "detaug_format" not in (document := read_tensors(source)):
         return from_state(document, str(source), is_published(source))
@@ -81,9 +96,13 @@ def open_trained(source: Path) -> Trained:
 
 def _carry_over(source: Trained, model: Detector, classes: tuple[str, ...]) -> int:
     """Copy every weight, and of the class-specific ones those of classes with the same name."""
-    known = {name.casefold(): i for i, name in enumerate(source.classes) if name}
-    ours = [i for i, name in enumerate(classes) if name.casefold() in known]
-    theirs = [known[classes[i].casefold()] for i in ours]
+    known = {_plainly(name): i for i, name in enumerate(source.classes) if name}
+    known |= {name: i for i, name in enumerate(source.classes) if name}
+    found = [known.get(name, known.get(_plainly(name))) for name in classes]
+    ours, theirs = (
+        [i for i, n in enumerate(found) if n is not None],
+        [n for n in found if n is not None],
+    )
     weights, fresh = source.model.state_dict(), model.state_dict()
     their_rows = source.model.class_rows()
     for name, rows in model.class_rows().items():
@@ -101,6 +120,11 @@ def _carry_over(source: Trained, model: Detector, classes: tuple[str, ...]) -> i
     }
     model.load_state_dict(fresh | fitting)
     return len(ours)
+
+
+def _plainly(name: str) -> str:
+    joined = re.sub(r"(?<=[^\W\d])[ _-](?=[^\W\d])", "", name.casefold())
+    return _VOC_TO_COCO.get(joined, joined)
 
 
 def _unowned(rows: torch.Tensor, count: int) -> torch.Tensor:

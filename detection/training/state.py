@@ -43,7 +43,9 @@ class TrainState:
         self._averaged = [t for part in _moving(self.average or model) for t in part]
         self._parallel = None
         if ranks.count > 1:
-            self._parallel = DistributedDataParallel(model, broadcast_buffers=False)
+            self._parallel = DistributedDataParallel(
+                model, broadcast_buffers=False, find_unused_parameters=model.leaves_weights_unused
+            )
         self._forward: Callable[[Batch], dict[str, Tensor]] = self._parallel or model
         if settings.compile:
             mode = "reduce-overhead" if settings.compile == "graphs" else None

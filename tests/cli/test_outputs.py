@@ -28,6 +28,7 @@ def commands(tiny, trained, shapes, tmp_path):
             ["robustness", trained, "--threshold", 0.001, "--iterations", 1, "--max-images", 3],
             "",
         ),
+        "apply": (["apply", "v0", "--data", shapes], ""),
         "export": (["export", trained], "model.onnx"),
         "preview": (["preview", "--data", shapes, "--audit-draws", 0, "--rows", 1], "photo.png"),
         "policy import": (
@@ -64,7 +65,7 @@ def test_a_users_files_survive_under_any_name_that_the_command_uses(
     assert first.code == 0, first.err
     names = files(out) | {path.relative_to(out) for path in touched if path.is_relative_to(out)}
     assert names
-    if name not in ("predict", "robustness"):  # which take only an empty folder
+    if name not in ("apply", "predict", "robustness"):  # which take only an empty folder
         assert detaug(*words, "--out", out / file).code == 0
 
     # Its files after the user has edited them; the user's own in their place; and only deep ones.

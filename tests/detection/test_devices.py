@@ -9,10 +9,10 @@ import pytest
 import torch
 
 from detaug.augment.errors import InputError
-from detaug.detection import devices
 from detaug.detection.config import load_config
-from detaug.detection.devices import Compute, choose_compute, usable_cores, usable_memory
+from detaug.detection.devices import Compute, choose_compute
 from detaug.detection.inference import Predictor
+from detaug.detection.machine import usable_cores, usable_memory
 from detaug.detection.training.ranks import Ranks
 from detaug.detection.training.run import check_devices, worker_count
 from tests.detection.data.builders import text
@@ -92,7 +92,7 @@ def test_loaders_are_counted_from_the_affinity_and_the_container(
 ):
     monkeypatch.setattr(os, "cpu_count", lambda: 128)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(16))
-    monkeypatch.setattr(devices, "CGROUP", tmp_path)
+    monkeypatch.setattr("detaug.detection.machine.CGROUP", tmp_path)
     for name, content in files.items():
         text(tmp_path / name, content)
     assert usable_cores() == cores

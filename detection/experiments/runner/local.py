@@ -16,10 +16,11 @@ from typing import Any
 import torch
 
 from detaug.detection.config import Config
-from detaug.detection.devices import choose_compute, usable_cores, usable_memory
+from detaug.detection.devices import choose_compute
 from detaug.detection.experiments.runner.base import Runner, RunOptions, Submit
 from detaug.detection.experiments.runner.board import Board
 from detaug.detection.experiments.runner.task import Metrics, Task
+from detaug.detection.machine import usable_cores, usable_memory
 from detaug.detection.processes import ChildSetup
 from detaug.detection.trainers.interface import Cost, Job, find_trainer
 

@@ -14,7 +14,7 @@ from detaug.detection.data.splits import fingerprint
 from detaug.detection.evaluation.scores import Scores
 from detaug.detection.evaluation.statistics import Gain
 from detaug.detection.experiments.arms import Arm
-from detaug.detection.experiments.comparison import Comparison, Row, Run, data_name
+from detaug.detection.experiments.comparison import Comparison, Row, Run, data_name, model_name
 from detaug.detection.experiments.search.folds import Folds
 from detaug.detection.experiments.search.method import History, Trial
 from detaug.detection.experiments.search.plan import Plan
@@ -31,6 +31,7 @@ class SearchResult:
     plan: Plan
     entries: dict[int, Slot]  # every slot, finished
     importance: dict[str, Gain]  # what each family or op did to a trial's mAP
+    trainer: str
 
     def result(self, slot: int) -> dict[str, Any]:
         return self.entries[slot].result or {}
@@ -80,7 +81,7 @@ class SearchResult:
             "images": len(split),
             "classes": list(split.classes),
             "data_checksum": fingerprint(split),
-            "model": f"{config.model.arch}, {config.model.backbone}",
+            "model": model_name(config, self.trainer),
             "pretrained": bool(config.model.pretrained or config.start_from),
             "image_size": config.data.image_size,
             "steps": self.plan.steps,

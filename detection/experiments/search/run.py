@@ -70,7 +70,13 @@ def search(
                 chooser = METHODS[method](config.seed, plan.trials)
                 slots = Schedule(jobs, chooser, store).work(runner, seconds)
     return SearchResult(
-        method, config, folds, plan, slots, chooser.importance(history_of(slots, plan))
+        method,
+        config,
+        folds,
+        plan,
+        slots,
+        chooser.importance(history_of(slots, plan)),
+        options.trainer,
     )
 
 

@@ -1,13 +1,11 @@
 """RetinaNet (Lin et al. 2017), with torchvision's layers and parameter names."""
 
-import math
 from typing import Annotated, Literal
 
 import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt
 from torch import Tensor, nn
 from torch.nn import functional
-from torchvision.ops import Conv2dNormActivation
 from torchvision.ops.feature_pyramid_network import LastLevelP6P7
 
 from detaug.augment.parameters import Fraction
@@ -17,12 +15,10 @@ from detaug.detection.models.backbones import Pyramid
 from detaug.detection.models.boxes import clip, decode, encode, generalised_iou, iou
 from detaug.detection.models.cpu.sparse import at_anchors, rows_of
 from detaug.detection.models.interface import ImageDetections, detector
-from detaug.detection.models.levels import everywhere
+from detaug.detection.models.levels import RARE_LOGIT, branch, everywhere
 from detaug.detection.models.matching import Assignment, match_adaptively, match_by_iou
 from detaug.detection.models.selection import best_by_level, by_image
 from detaug.detection.settings import ModelSettings, Section
-
-_PRIOR = 0.01  # the initial score of every class, so that background does not swamp the start
 
 
 class RetinaNetSettings(Section):
@@ -60,18 +56,16 @@ class RetinaNet(AnchorDetector):
         super().__init__(settings, classes)
         width, depth, per_cell = settings.channels, self.settings.convs, len(self.shapes[0])
         self.backbone = Pyramid(settings, LastLevelP6P7(width, width))
-        prior = math.log(_PRIOR / (1 - _PRIOR))
+        prior = torch.full((per_cell * classes,), RARE_LOGIT)
         self.head = nn.ModuleDict(
             {
-                "classification_head": _branch(
-                    width, depth, "cls_logits", per_cell * classes, prior
-                ),
-                "regression_head": _branch(width, depth, "bbox_reg", per_cell * 4, 0),
+                "classification_head": branch(width, depth, "cls_logits", prior),
+                "regression_head": branch(width, depth, "bbox_reg", torch.zeros(per_cell * 4)),
             }
         )
         self.class_convs, self.box_convs = (
-            [layer for layer in branch.modules() if isinstance(layer, nn.Conv2d)]
-            for branch in self.head.values()
+            [layer for layer in own.modules() if isinstance(layer, nn.Conv2d)]
+            for own in self.head.values()
         )
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
@@ -110,7 +104,7 @@ class RetinaNet(AnchorDetector):
     ) -> list[ImageDetections]:
         features = self.backbone(images)
         anchors = lay_out(self.shapes, images, features)
-        logits, rows, labels = best_by_level(self.logits(features), anchors, limit)
+        logits, rows, labels = best_by_level(self.logits(features), anchors.counts, limit)
         scores = logits.sigmoid()
         passed = scores > min_score
         owners, rows = passed.nonzero()[:, 0], rows[passed]
@@ -152,14 +146,3 @@ class RetinaNet(AnchorDetector):
             deltas, encode(boxes, anchors), reduction="none", beta=beta
         )
         return errors.sum(-1)
-
-
-def _branch(width: int, depth: int, name: str, outputs: int, bias: float) -> nn.ModuleDict:
-    tower = [Conv2dNormActivation(width, width, norm_layer=None) for _ in range(depth)]
-    for block in tower:
-        nn.init.kaiming_normal_(block[0].weight, nonlinearity="relu")
-        nn.init.zeros_(block[0].bias)
-    last = nn.Conv2d(width, outputs, 3, padding=1)
-    nn.init.normal_(last.weight, std=0.01 / max(1, depth))
-    last.bias = nn.Parameter(torch.full((outputs,), float(bias)))
-    return nn.ModuleDict({"conv": nn.Sequential(*tower), name: last})

@@ -8,6 +8,7 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional
 
+from detaug.augment.errors import InputError
 from detaug.detection.data.loader import Batch
 from detaug.detection.models.anchors import AnchorDetector, lay_out
 from detaug.detection.models.backbones import Backbone
@@ -40,6 +41,8 @@ class SSD(AnchorDetector):
 
     def __init__(self, settings: ModelSettings, classes: int) -> None:
         super().__init__(settings, classes)
+        if settings.neck != "fpn":
+            raise InputError("SSD reads the backbone's maps and has no neck. Leave out model.neck.")
         self.backbone = Backbone(settings)
         widths = list(self.backbone.channels)
         self.extra = nn.ModuleList()
@@ -93,7 +96,7 @@ class SSD(AnchorDetector):
         features = self.features(images)
         anchors = lay_out(self.shapes, images, features)
         logits, deltas = self.outputs(features)
-        scores, rows, labels = best_by_level(logits.softmax(2)[..., 1:], anchors, limit)
+        scores, rows, labels = best_by_level(logits.softmax(2)[..., 1:], anchors.counts, limit)
         passed = scores > min_score
         owners, rows = passed.nonzero()[:, 0], rows[passed]
         boxes = decode(deltas[owners, rows] / self.delta_scale, anchors.boxes[rows])

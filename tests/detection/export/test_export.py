@@ -32,8 +32,8 @@ def checkpoint(trained, tmp_path):
         torch.manual_seed(0)
         weights = build_detector(architecture, len(CLASSES), load_backbone=False).state_dict()
         for name, value in weights.items():
-            if name.endswith("cls_logits.weight"):
-                value.normal_(0, 0.1)
+            if name.endswith(("cls_logits.weight", "classes.last.weight")):
+                value.normal_(0, 0.1 if "cls" in name else 1)
         config = source.config.updated({"data.image_size": 150} | (data or {}))
         changes = {"config": config, "architecture": architecture, "weights": weights}
         changes |= {"classes": CLASSES, "category_ids": (1, 2, 3, 4), "threshold": 0.015}
@@ -48,16 +48,21 @@ def noise(height, width):
 
 
 @pytest.mark.parametrize(
-    ("arch", "backbone"),
+    ("arch", "settings"),
     [
-        ("retinanet", "test_resnet"),
-        ("faster_rcnn", "test_resnet"),
-        ("ssd", "test_resnet"),
-        ("ssd", "alexnet"),  # its maps are cropped to their grid
+        ("retinanet", {}),
+        ("retinanet", {"neck": "nas_fpn", "neck_repeats": 1}),
+        ("faster_rcnn", {}),
+        ("yolo", {"neck": "pan", "yolo": {"convs": 0}}),
+        ("ssd", {}),
+        ("ssd", {"backbone": "alexnet"}),  # its maps are cropped to their grid
+        ("ssd", {"backbone": "vit_tiny_patch16_224"}),
+        ("ssd", {"backbone": "swin_tiny_patch4_window7_224"}),
     ],
+    ids=str,
 )
-def test_the_file_finds_what_predict_finds(detaug, checkpoint, tmp_path, arch, backbone):
-    path, out = checkpoint(arch, backbone=backbone), tmp_path / "new" / "model.onnx"
+def test_the_file_finds_what_predict_finds(detaug, checkpoint, tmp_path, arch, settings):
+    path, out = checkpoint(arch, **settings), tmp_path / "new" / "model.onnx"
     result = detaug("export", path, "--out", out, "--max-detections", 30, "--json")
     assert result.code == 0, result.err
     assert json.loads(result.out)["check"]["matched"] >= 20

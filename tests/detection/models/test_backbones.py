@@ -26,7 +26,8 @@ WITH_BATCH_NORM = [
     "efficientnet_b0",
     "googlenet",
 ]
-FAMILIES = [*WITH_BATCH_NORM, "vgg11", "convnext_atto", "alexnet"]
+FAMILIES = [*WITH_BATCH_NORM, "vgg11", "convnext_atto", "alexnet", "zfnet", "mambaout_femto"]
+FAMILIES += ["swin_tiny_patch4_window7_224", "test_vit"]
 
 
 @pytest.fixture(autouse=True)
@@ -56,7 +57,7 @@ def shaken(network):
 
 @pytest.mark.parametrize("name", FAMILIES)
 def test_each_family_trains_on_the_smallest_canvas(random_batch, name):
-    arch = ("retinanet", "faster_rcnn", "ssd")[FAMILIES.index(name) % 3]
+    arch = ("retinanet", "faster_rcnn", "ssd", "yolo")[FAMILIES.index(name) % 4]
     head = {"channels": 16, "retinanet": {"convs": 0}, "faster_rcnn": {"hidden": 16}}
     settings = ModelSettings(arch=arch, backbone=name, pretrained=False, frozen_stages=1, **head)
     detector = build_detector(resolve(settings, np.empty((0, 2))), 3, load_backbone=True)
@@ -73,7 +74,7 @@ def test_each_family_trains_on_the_smallest_canvas(random_batch, name):
     # Several devices wait for each other's gradients, so no trained parameter may go without.
     trained = [weight for weight in detector.parameters() if weight.requires_grad]
     assert all(weight.grad is not None and weight.grad.isfinite().all() for weight in trained)
-    kernels = [weight for weight in body.parameters() if weight.ndim == 4]
+    kernels = [w for name, w in body.named_parameters() if w.ndim > 1 and "weight" in name]
     assert not kernels[0].requires_grad
     assert next(weight for weight in kernels if weight.requires_grad).grad.any()
     assert sum(weight.requires_grad for weight in kernels) >= len(kernels) / 2
@@ -114,10 +115,9 @@ def test_a_convolution_whose_output_is_a_map_is_not_folded(outputs):
 @pytest.mark.parametrize(
     ("name", "reason"),
     [
-        ("vit_huge_patch14_224", "224 x 224 images only"),
-        ("swin_tiny_patch4_window7_224", "224 x 224 images only"),
-        ("mambaout_femto", "not laid out channels first"),
-        ("convmixer_768_32", "no feature map at stride 8, only at 7"),
+        ("mixer_s32_224", "224 x 224 images only"),
+        ("zfnet", "no published weights"),
+        ("convmixer_768_32", "no feature map at stride 8, only at 7|cannot take feature maps"),
         ("resnet10t.nonsense", "Did you mean|Choose from"),
         ("resnet32ts_", "Did you mean 'resnet32ts'"),
         ("alexnt", "Did you mean 'alexnet'"),
@@ -153,6 +153,30 @@ def test_a_local_file_gives_the_classifiers_features(tmp_path, name, file):
     pixels = torch.randn(1, 3, 64, 64)
     ours = create_body(name, tmp_path / file, STRIDES).network.eval()
     assert_close(ours(pixels)[-1], classifier.forward_intermediates(pixels)[1][-1])
+
+
+@pytest.mark.parametrize(
+    ("name", "size"), [("test_vit", (160, 160)), ("swin_tiny_patch4_window7_224", (224, 224))]
+)
+@torch.no_grad()
+def test_a_transformer_at_its_own_size_gives_the_classifiers_features(tmp_path, name, size):
+    classifier, pixels = timm.create_model(name).eval(), torch.randn(1, 3, *size)
+    torch.save(classifier.state_dict(), tmp_path / "weights.pth")
+    ours = create_body(name, tmp_path / "weights.pth", STRIDES).network.eval()(pixels)
+    if name == "test_vit":
+        assert_close(ours[2].flatten(2).mT, classifier.forward_features(pixels)[:, 1:])
+    else:
+        assert_close(classifier.norm(ours[3].movedim(1, 3)), classifier.forward_features(pixels))
+
+
+@torch.no_grad()
+def test_patches_of_14_pixels_lie_on_the_detectors_grid():
+    network = create_body("vit_small_patch14_dinov2", False, STRIDES).network.eval()
+    plain, marked = torch.zeros(2, 1, 3, 96, 320)
+    marked[..., 64:80, 288:304] = 5
+    for stride, before, after in zip([4, *STRIDES], network(plain), network(marked), strict=True):
+        row, column = divmod(int((after - before).norm(dim=1).argmax()), 320 // stride)
+        assert 64 <= row * stride < 80 and 288 <= column * stride < 304
 
 
 @pytest.mark.parametrize("source", ["file", "download"])

@@ -15,7 +15,7 @@ def losses_of(detector):
 
 
 @pytest.mark.parametrize(
-    ("arch", "head"), [("retinanet", {}), ("retinanet", QUICK), ("faster_rcnn", {})]
+    ("arch", "head"), [("retinanet", {}), ("retinanet", QUICK), ("faster_rcnn", {}), ("yolo", {})]
 )
 def test_the_step_traces_as_one_graph_of_fixed_shapes(small_detector, random_batch, arch, head):
     _, detector = small_detector(arch, retinanet=head | {"convs": 1})
@@ -36,7 +36,7 @@ def test_the_step_traces_as_one_graph_of_fixed_shapes(small_detector, random_bat
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("arch", ["retinanet", "faster_rcnn"])
+@pytest.mark.parametrize("arch", ["retinanet", "faster_rcnn", "yolo"])
 def test_cuda_agrees_with_the_cpu_and_does_not_wait(small_detector, random_batch, arch):
     _, detector = small_detector(arch)
     batch = random_batch(4, 0)

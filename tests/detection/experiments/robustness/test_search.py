@@ -66,7 +66,7 @@ def test_a_policy_replays_the_pixels_that_the_search_saw():
     assert np.array_equal(policy(probe.image, [], [], seed=0).image, probe.changed(change))
 
 
-@pytest.mark.parametrize("arch", list(DETECTORS.all()))
+@pytest.mark.parametrize("arch", sorted(DETECTORS.all().keys() - {"transformers"}))
 def test_every_detector_can_be_searched(arch):
     small = {"channels": 16, "faster_rcnn": {"eval_proposals": 10, "hidden": 16}}
     settings = ModelSettings(arch=arch, backbone="test_resnet", pretrained=False, **small)
