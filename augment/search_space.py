@@ -45,8 +45,14 @@ def _one_of(probability: float, *ops: str, magnitude: tuple[int, int]) -> Docume
 def families() -> dict[str, Document]:
     """One step for each family that can be switched on, in the order that they are applied."""
     built_in: dict[str, Document] = {
+        "rare": {"op": "rare_classes", "probability": 0.5},
+        "fill": {"op": "scale_and_fill", "probability": 0.65, "scale": (0.6, 1.3)},
+        "paste": {"op": "paste", "probability": 0.65, "count": (4, 16), "rare_classes": 0.5},
         "colour": _one_of(
             0.6, "brightness", "contrast", "color", "sharpness", "equalize", magnitude=(3, 7)
+        ),
+        "quality": _one_of(
+            0.4, "gaussian_blur", "motion_blur", "gaussian_noise", "jpeg", magnitude=(2, 7)
         ),
         "in_boxes": _one_of(
             0.6, "flip_in_boxes", "rotate_in_boxes", "translate_y_in_boxes", magnitude=(0, 2)
@@ -93,15 +99,16 @@ def _plugin_steps() -> dict[str, Document]:
 
 
 #: Flips and quarter turns show every view equally often only at one half, so strength spares them.
-SYMMETRIES = ("no_flip", "vertical_flip", "quarter_turn")
+SYMMETRIES = ("no_jitter", "no_flip", "vertical_flip", "quarter_turn")
 STRENGTHS = (0.5, 1.0, 1.5)
+SINCE_FORMAT_2 = ("rare", "fill", "paste", "quality", "no_jitter")
 _WIDER_SCALE = 0.25  # added to each end of the baseline's range, at strength 1
 _OFF_FOR_LAST = 0.15
 
 
 def switches() -> list[str]:
     """The decisions that are on or off. `strength` is the only other one outside the table."""
-    return [*families(), "scale", "no_flip", "ellipse_boxes", "off_late"]
+    return [*families(), "scale", "no_jitter", "no_flip", "ellipse_boxes", "off_late"]
 
 
 def decisions() -> Decisions:
@@ -138,13 +145,15 @@ def policy_at(point: Point, name: str = "searched") -> Document:
         if point.get(family)
     ]
     wider = _WIDER_SCALE * strength * bool(point.get("scale"))
+    # Jitter would pad again what `fill` has filled.
+    low, high = (1, 1) if point.get("no_jitter") or point.get("fill") else BASELINE_SCALE
     return policy_document(
         {
             "name": name,
             "sub_policies": table_at(point),
             "steps": steps,
             "flip": 0.0 if point.get("no_flip") else 0.5,
-            "scale": (round(BASELINE_SCALE[0] - wider, 3), round(BASELINE_SCALE[1] + wider, 3)),
+            "scale": (round(low - wider, 3), round(high + wider, 3)),
             "box_rule": "ellipse" if point.get("ellipse_boxes") else "corners",
             "off_for_last": _OFF_FOR_LAST if point.get("off_late") else 0.0,
         }

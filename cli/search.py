@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from detaug.cli import options
+from detaug.augment.errors import InputError
+from detaug.cli import compare, options
 from detaug.cli.stopping import resumable
 
 
@@ -32,6 +33,11 @@ def search(
             help="The folder for policy.yaml and report.html. [default: runs/search-DATA]"
         ),
     ] = None,
+    verify: Annotated[
+        bool,
+        typer.Option("--verify", help="Then compare on the validation split, and keep a detector."),
+    ] = False,
+    seeds: compare.Seeds = None,
     start_from: options.StartFrom = None,
     jobs: options.Jobs = None,
     devices: options.Devices = 1,
@@ -43,6 +49,8 @@ def search(
     """Learn an augmentation policy from the training split. Run it again to resume."""
     from detaug.detection.config import load_config
 
+    if seeds and not verify:
+        raise InputError("--seeds counts the runs of --verify. Add that, or use --budget.")
     options.load(plugins)
     config = load_config(
         recipe, overrides or [], start_from=start_from, **{"data.path": data, "data.images": images}
@@ -62,6 +70,8 @@ def search(
             budget,
             storage,
             study,
+            verify,
+            seeds,
             jobs=jobs,
             devices=devices,
             cluster=cluster,
@@ -70,6 +80,7 @@ def search(
     if as_json:
         print_json(outcome.to_json() | {"out": str(folder)})
         return
-    report.confirmation_table(outcome).show()
+    for table in report.tables(outcome):
+        table.show()
     for sentence in report.verdicts(outcome):
         stdout.print(printable(sentence), style="bold", soft_wrap=True)

@@ -53,15 +53,27 @@ def search(
     budget: float = 10,
     storage: str | None = None,
     study: str = "detaug",
+    verify: bool = False,
+    seeds: int | None = None,
     **options: Any,
 ) -> "SearchResult":
-    """Learn a policy from the training split, and write it and its report."""
+    """Learn a policy from the training split, and write it and its report.
+
+    `verify` goes on to compare it with `baseline` on the validation split, on so many `seeds`.
+    """
     from detaug.detection.experiments.runner.base import RunOptions
     from detaug.detection.experiments.search import run
+    from detaug.detection.experiments.search import verify as verifying
+    from detaug.detection.reports.comparison_page import write_comparison
     from detaug.detection.reports.search import write_search
 
     result = run.search(config, Path(out), RunOptions(**options), method, budget, storage, study)
     write_search(Path(out), result)
+    if verify:
+        done = verifying.verify(result.arms, seeds, Path(out), RunOptions(**options))
+        page = write_comparison(Path(out) / verifying.FOLDER, done.comparison)
+        done = replace(done, comparison=replace(done.comparison, report=page))
+        write_search(Path(out), result := replace(result, verification=done))
     return result
 
 

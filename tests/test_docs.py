@@ -36,7 +36,7 @@ SHRINK = {
     r"data\.train_size=\d+": "data.train_size=16",
     r"--train-sizes \S+": "--train-sizes 4,8",
     r" --(devices|seeds|max-images) \d+": "",  # test_ranks.py starts processes
-    r"^detaug (compare|transfer) .*": r"\g<0> --seeds 1",
+    r"^detaug (compare|transfer|.*--verify).*": r"\g<0> --seeds 1",
     r"^detaug robustness .*": r"\g<0> --max-images 8 --iterations 1 --threshold 0.001",
     r"^detaug preview .*": r"\g<0> --audit-draws 20 --rows 1",
     r"^detaug search .*": r"\g<0> train.max_steps=40 --budget 2",

@@ -30,18 +30,43 @@ _LISTED_TRIALS = 100
 
 
 def write_search(folder: Path, outcome: SearchResult) -> None:
-    """A `policy.yaml` that its owner has edited stays."""
+    """A policy file that its owner has edited stays."""
     with locked(folder):
-        policy, text = folder / POLICY, policy_yaml(outcome.policy)
-        if is_writable(policy, "search"):
-            write(policy, text, "search")
-        elif policy.read_bytes() != text.encode():
-            log.warning(f"{policy} differs from the search's result. Delete it to have that back.")
+        for name, document in ({POLICY: outcome.policy} | outcome.finalist_files).items():
+            path, text = folder / name, policy_yaml(document)
+            if is_writable(path, "search"):
+                write(path, text, "search")
+            elif path.is_file() and path.read_bytes() != text.encode():
+                log.warning(
+                    f"{path} differs from the search's result. Delete it to have that back."
+                )
         write(report := first_writable(folder / REPORT, "search"), search_page(outcome), "search")
-    log.info(f"The policy is in {policy}, and the report in {report}.")
+    log.info(f"The policy is in {folder / POLICY}, and the report in {report}.")
 
 
 def verdicts(outcome: SearchResult) -> list[str]:
+    if not (verified := outcome.verification):
+        return _confirmed(outcome)
+    name, file = verified.comparison.rows[1].arm.name, outcome.leaders_file
+    what = f"{name} is baseline with {summary(outcome.leader[0])}"
+    what += (
+        f", and is in {POLICY}."
+        if outcome.found
+        else f". It is in {file}, and {POLICY} is baseline."
+    )
+    model = f"A detector trained with {verified.ahead.arm.name} is in {verified.model.name}."
+    return [*words.verdicts(verified.comparison), what, model]
+
+
+def tables(outcome: SearchResult) -> list[ReportTable]:
+    verified = outcome.verification
+    return [
+        confirmation_table(outcome),
+        *([words.summary_table(verified.comparison)] if verified else []),
+    ]
+
+
+def _confirmed(outcome: SearchResult) -> list[str]:
     point, gain = outcome.leader
     seeds = counted(outcome.plan.seeds, "fresh seed")
     figures = f"{points(gain.mean, '+')} mAP on {seeds}"
@@ -50,7 +75,7 @@ def verdicts(outcome: SearchResult) -> list[str]:
     if not outcome.found:
         sentences = [
             f"No finalist beat baseline, so {POLICY} is baseline.",
-            f"The best ({summary(point)}) scored {figures}.",
+            f"The best ({summary(point)}) scored {figures}. It is in {outcome.leaders_file}.",
         ]
     else:
         clear = gain.verdict == BETTER
@@ -58,9 +83,11 @@ def verdicts(outcome: SearchResult) -> list[str]:
         sentences = [
             f"The searched policy {claim}: {figures}.",
             f"It is baseline with {summary(point)}.",
-            "Measure it on the validation split, which the search never saw: run detaug compare "
-            f"with --augment baseline --augment {POLICY}.",
+            "Measure it on the validation split, which the search never saw: run the same "
+            "command with --verify.",
         ]
+    if guessed := [name for name in point if name in outcome.untested]:
+        sentences.append(f"No trial used {' or '.join(guessed)}, so that choice is the prior's.")
     if max(np.mean(row.maps) for row in outcome.confirmation.rows) < words.UNTRAINED_MAP:
         sentences.append("These runs learned almost nothing. Train longer before searching.")
     return sentences
@@ -89,7 +116,8 @@ def search_page(outcome: SearchResult) -> str:
         "search.html",
         title=f"Which augmentation for {data_name(config)}?",
         verdicts=verdicts(outcome),
-        summary=confirmation_table(outcome),
+        summaries=tables(outcome)[::-1],
+        untested=outcome.untested,
         gains=gain_plot(gains, "gain in mAP"),
         policy=ReportTable(
             POLICY,

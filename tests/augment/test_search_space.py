@@ -3,20 +3,20 @@ import math
 import numpy as np
 import pytest
 
-from detaug.augment import load, policy_document
+from detaug.augment import Pool, load, policy_document
 from detaug.augment.sample import Sample
 from detaug.augment.search_space import STRENGTHS, TABLE, policy_at, switches
 
 IMAGE = np.random.default_rng(0).integers(0, 256, (48, 64, 3), np.uint8)
 SAMPLE = Sample(IMAGE, np.array([[10, 8, 40, 30]], np.float32), np.array([0]))
+OTHER = Sample(IMAGE[::-1].copy(), SAMPLE.boxes / 3, SAMPLE.labels)
+OTHERS = Pool(lambda _: OTHER, [OTHER.labels])
 
 
 def outputs(point, progress=0.0):
     pipeline = load(policy_at(point), size=64)
     return [
-        pipeline.run(
-            SAMPLE, np.random.default_rng(seed), others=lambda _: SAMPLE, progress=progress
-        )
+        pipeline.run(SAMPLE, np.random.default_rng(seed), others=OTHERS, progress=progress)
         for seed in range(12)
     ]
 

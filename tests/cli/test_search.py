@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from detaug.augment import policy_document
-from detaug.augment.search_space import policy_at
+from detaug.augment.search_space import policy_at, switches
 from detaug.detection.config import load_config
 from detaug.detection.experiments.runner.task import Task
 from detaug.detection.experiments.search.folds import Folds
@@ -168,6 +168,7 @@ def test_a_finalist_that_loses_gives_baseline(search, pretend, tmp_path, method)
     assert "No finalist beat baseline" in search(tmp_path, "--method", method).out
     policy = policy_document(tmp_path / "policy.yaml")
     assert policy | {"description": "", "provenance": {}} == policy_at({}, "baseline")
+    assert policy_document(tmp_path / "finalist-1.yaml")["sub_policies"]
 
 
 def test_a_plugin_op_that_pays_is_found(search, detaug, pretend, tmp_path, own_registry):
@@ -183,6 +184,43 @@ def test_a_plugin_op_that_pays_is_found(search, detaug, pretend, tmp_path, own_r
     assert detaug("policy", "show", tmp_path / "out/policy.yaml").code == 0
     plugin.write_text(PLUGIN + "# edited")
     assert "the plug-in op haze was" in search(*words).err
+
+
+def test_a_broken_plugin_op_is_found_before_any_training(search, tmp_path, own_registry):
+    (plugin := tmp_path / "ops.py").write_text(
+        PLUGIN.replace("return None", "return scene.boxes[2]", 1)
+    )
+    result = search(tmp_path / "out", "--plugin", plugin)
+    assert (result.code, (tmp_path / "out").exists()) == (2, False)
+    assert "op 'haze' failed on" in result.err
+
+
+def test_a_switch_that_no_trial_used_has_no_effect_shown(searched):
+    used = {name for trial in searched.json["trials"] for name in trial["point"]} - {"strength"}
+    assert set(searched.json["effects"]) == used
+    assert set(searched.json["untested"]) == set(switches()) - used != set()
+    assert ", ".join(searched.json["untested"]) in (searched.out / "report.html").read_text()
+
+
+def test_verifying_gives_a_verdict_on_the_validation_split_and_a_detector(
+    searched, search, detaug, shapes, tmp_path
+):
+    shutil.copytree(searched.out, tmp_path, dirs_exist_ok=True)
+    result = json.loads(search(tmp_path, "--verify", "--seeds", 2, "--json").out)
+    verified = result["verification"]
+    assert (verified["split"], verified["images"], result["trials"]) == (
+        "val",
+        5,
+        searched.json["trials"],
+    )
+    baseline, best = verified["rows"]
+    steps = load_config(Path(best["runs"][0], "config.yaml")).augment["steps"]
+    assert best["verdict"] and steps == policy_document(tmp_path / "finalist-1.yaml")["steps"]
+    ahead = best if best["gain"] > 0 else baseline
+    (scored,) = json.loads(detaug("eval", tmp_path / "model.pt", "--json").out)["results"]
+    assert scored["map"] == ahead["seeds"][0]
+    assert "on val (5 images)" in (tmp_path / "report.html").read_text()
+    assert "is in model.pt" in search(tmp_path, "--verify", "--seeds", 2).out
 
 
 def test_a_users_policy_file_is_never_overwritten(searched, search, tmp_path):

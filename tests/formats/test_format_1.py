@@ -76,6 +76,9 @@ def test_a_finished_search_gives_its_result(detaug, stored, steps):
     now, then = json.loads(detaug(*command, "--json").out), stored("search.json")
     for result in (now, then):
         del result["policy"]["provenance"]["made_by"]
+    for name in now.pop("untested"):
+        del then["effects"][name]
+    assert (now.pop("finalists"), now.pop("verification")) == (["finalist-1.yaml"], None)
     assert (now, steps, Path("search/policy.yaml").read_bytes()) == (then, [], policy)
     assert "train.lr was 0.01 and is now 0.5" in detaug(*command, "train.lr=0.5").err
 

@@ -4,6 +4,7 @@ Each trial switches on several families at once. The finalist is what a regressi
 trials expects to be best, which need not be a trial that was run.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -17,8 +18,8 @@ _CANDIDATES, _WORLDS, _MOST_SWITCHES = 512, 64, 6
 
 
 class Auto:
-    def __init__(self, seed: int, trials: int) -> None:
-        self.seed, self.switches = seed, switches()
+    def __init__(self, seed: int, trials: int, without: Sequence[str] = ()) -> None:
+        self.seed, self.switches = seed, [name for name in switches() if name not in without]
         self.design: list[Point] = [{}]
         self.doubt = Effects(*priors(self.switches))
 
@@ -61,7 +62,14 @@ class Auto:
             mean = float(change @ effects.mean)
             margin = 1.96 * float(change @ effects.covariance @ change) ** 0.5
             gains[name] = Gain(mean, (mean - margin, mean + margin))
-        return most_helpful_first(gains)
+        return most_helpful_first(
+            {k: v for k, v in gains.items() if k not in self.untested(history)}
+        )
+
+    def untested(self, history: History) -> list[str]:
+        """The switches of which only the prior speaks."""
+        used = {name for trial in history.values() for name in trial.point}
+        return [name for name in self.switches if name not in used]
 
     def effects(self, history: History) -> Effects:
         known = rewards(history)

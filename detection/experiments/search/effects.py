@@ -25,6 +25,11 @@ class Prior(NamedTuple):
 # These are judgements, weak enough that a few trials overrule them. Flips and turns can change
 # what a label means, so they vary most between data sets.
 _SWITCHES = {
+    "paste": Prior(2.0, 2.0, 0.5),
+    "fill": Prior(1.0, 1.0, 0.5),
+    "rare": Prior(0.0, 0.6),
+    "quality": Prior(0.0, 0.6, 0.4),
+    "no_jitter": Prior(-0.5, 1.0, -0.5),
     "colour": Prior(0.3, 1.0, 0.7),
     "in_boxes": Prior(0.0, 0.6, 0.4),
     "cutout": Prior(0.1, 0.6, 0.5),
@@ -72,9 +77,11 @@ class Design:
     def point(self, row: int) -> Point:
         """Leave out what changes nothing, so that one policy has one point."""
         names = [name for name, on in zip(self.switches, self.on[row], strict=True) if on]
+        if "fill" in names:
+            names = [name for name in names if name != "no_jitter"]
         if "rotate" not in names:
             names = [name for name in names if name != "ellipse_boxes"]
-        if set(names) <= {"off_late", "no_flip"}:
+        if set(names) <= {"off_late", "no_flip", "no_jitter"}:
             names = [name for name in names if name != "off_late"]
         point: dict[str, bool | float] = dict.fromkeys(names, True)
         scaled = set(names) - {*SYMMETRIES, "off_late"}

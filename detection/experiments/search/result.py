@@ -19,6 +19,7 @@ from detaug.detection.experiments.search.folds import Folds
 from detaug.detection.experiments.search.method import History, Trial
 from detaug.detection.experiments.search.plan import Plan
 from detaug.detection.experiments.search.store import Slot
+from detaug.detection.experiments.search.verify import Verification
 
 _NOT_OURS = ("runs", "varied", "settled_by")  # of a comparison's keys
 
@@ -31,7 +32,9 @@ class SearchResult:
     plan: Plan
     entries: dict[int, Slot]  # every slot, finished
     importance: dict[str, Gain]  # what each family or op did to a trial's mAP
+    untested: list[str]  # the switches that no trial used
     trainer: str
+    verification: Verification | None = None
 
     def result(self, slot: int) -> dict[str, Any]:
         return self.entries[slot].result or {}
@@ -68,7 +71,37 @@ class SearchResult:
 
     @cached_property
     def policy(self) -> Document:
-        point, gain = self.leader
+        policy = self.finalist(*self.leader)
+        if self.found:
+            return policy
+        description = f"No policy that the search tried on {data_name(self.config)} beat this one."
+        provenance = {k: v for k, v in policy["provenance"].items() if k != "needs_plugin_ops"}
+        return policy_document("baseline") | {"description": description, "provenance": provenance}
+
+    @property
+    def finalist_files(self) -> dict[str, Document]:
+        """Every finalist by its file's name, whether or not it won."""
+        gains = (gain for _, gain in self.confirmation.gains() if gain)
+        return {
+            f"finalist-{n}.yaml": self.finalist(point, gain) | {"name": f"finalist-{n}"}
+            for n, (point, gain) in enumerate(zip(self.finalists, gains, strict=True), 1)
+        }
+
+    @property
+    def leaders_file(self) -> str:
+        return list(self.finalist_files)[self.finalists.index(self.leader[0])]
+
+    @property
+    def arms(self) -> list[Arm]:
+        """What is left to compare on the validation split: `baseline` and the best finalist."""
+        best = self.policy if self.found else self.finalist_files[self.leaders_file]
+        return [
+            Arm(policy["name"], {}, None, self.config.updated({"augment": policy}))
+            for policy in (policy_document("baseline"), best)
+        ]
+
+    def finalist(self, point: Point, gain: Gain) -> Document:
+        """A finalist's policy, with how it was found."""
         config, split, data = self.config, self.folds.split, data_name(self.config)
         provenance = {
             "made_by": f"detaug {metadata.version('detaug')} search",
@@ -96,17 +129,13 @@ class SearchResult:
                 "verdict": gain.verdict,
             },
         }
-        if not self.found:
-            description = f"No policy that the search tried on {data} beat this one."
-            baseline = policy_document("baseline")
-            return baseline | {"description": description, "provenance": provenance}
         if needed := [name.removeprefix(PLUGIN_PREFIX) for name in point if PLUGIN_PREFIX in name]:
             provenance["needs_plugin_ops"] = needed
         description = f"Learned on {data}: {summary(point)}."
         return policy_at(point) | {"description": description, "provenance": provenance}
 
     def to_json(self) -> dict[str, Any]:
-        _, gain = self.leader
+        (_, gain), verified = self.leader, self.verification
         rows = self.confirmation.to_json()["rows"]
         return {
             "method": self.method,
@@ -127,6 +156,11 @@ class SearchResult:
                 name: {"mean": effect.mean, "interval": effect.interval}
                 for name, effect in self.importance.items()
             },
+            "untested": self.untested,
+            "finalists": list(self.finalist_files),
+            "verification": verified
+            and verified.comparison.to_json()
+            | {"model": str(verified.model), "report": str(verified.comparison.report)},
             "trials": [
                 {"point": self.entries[slot].point, **self.result(slot)}
                 for slot in self.plan.trial_slots

@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from detaug.augment.errors import InputError, suggest
-from detaug.augment.search_space import Point, unsearchable_plugins
+from detaug.augment.search_space import SINCE_FORMAT_2, Point, unsearchable_plugins
 from detaug.detection.config import Config
 from detaug.detection.experiments.runner.base import Runner, RunOptions, open_runner
 from detaug.detection.experiments.runner.task import Task
 from detaug.detection.experiments.search.auto import Auto
 from detaug.detection.experiments.search.database import connected, storage_url
+from detaug.detection.experiments.search.dry_run import try_plugins
 from detaug.detection.experiments.search.folds import Folds
 from detaug.detection.experiments.search.identity import identify, require_same
 from detaug.detection.experiments.search.jobs import SearchJobs
@@ -51,10 +52,15 @@ def search(
     url, before = storage_url(storage, out / DATABASE), _earlier_identity(out)
     with open_runner(options) as runner:
         config = runner.pinned(config)
-        folds = Folds(config, format_1=bool(before) and before.get("format") == 1)
+        format_1 = bool(before) and before.get("format") == 1
+        folds = Folds(config, format_1)
         plan = _plan(config, folds, budget)
         identity = identify(config, folds, method, budget, options.trainer)
         require_same(before or identity, identity, str(out), "Choose another --out.")
+        chooser = METHODS[method](config.seed, plan.trials)
+        if isinstance(chooser, Auto):
+            try_plugins(folds.split, config.data.image_size)
+            chooser = Auto(config.seed, plan.trials, SINCE_FORMAT_2) if format_1 else chooser
         jobs = SearchJobs(config, folds, plan, out / "work", options)
         seconds = runner.try_out(jobs.start.job).seconds_per_step * plan.unit
         _mention_what_is_left_out(config, method, plan)
@@ -67,17 +73,11 @@ def search(
                     "Choose another " + ("--study." if storage else "--out."),
                 )
                 require_same(store.identity(identity), identity, f"the study {study!r}", remedy)
-                chooser = METHODS[method](config.seed, plan.trials)
                 slots = Schedule(jobs, chooser, store).work(runner, seconds)
-    return SearchResult(
-        method,
-        config,
-        folds,
-        plan,
-        slots,
-        chooser.importance(history_of(slots, plan)),
-        options.trainer,
-    )
+    history = history_of(slots, plan)
+    untested = chooser.untested(history) if isinstance(chooser, Auto) else []
+    effects = chooser.importance(history)
+    return SearchResult(method, config, folds, plan, slots, effects, untested, options.trainer)
 
 
 @dataclass
