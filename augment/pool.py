@@ -38,9 +38,14 @@ class Pool:
 
     def by_class(self, rng: Generator) -> tuple[Sample, int] | None:
         """Draw a class evenly and then one of its objects: its sample, and its row there."""
+        drawn = self.object_by_class(rng)
+        return drawn and (self.read(drawn[0]), drawn[1])
+
+    def object_by_class(self, rng: Generator) -> tuple[int, int] | None:
+        """The same, with the sample's index."""
         if not len(self._class_sizes):
             return None
         label = rng.integers(len(self._class_sizes))
         row = self._by_class[self._class_starts[label] + rng.integers(self._class_sizes[label])]
         index = int(np.searchsorted(self._ends, row, side="right"))
-        return self.read(index), int(row - (self._ends[index - 1] if index else 0))
+        return index, int(row - (self._ends[index - 1] if index else 0))

@@ -98,6 +98,7 @@ def run(cell, policies, root, work):
     settings = {
         "data.path": root / cell.data,
         "data.image_size": IMAGE_SIZE,
+        "data.window": None,
         "train.max_steps": cell.steps // 4 if cell.trial else cell.steps,
         "eval.times": 1,
         "seed": cell.seed,

@@ -11,7 +11,7 @@ from detaug.cli import options
 
 def check(
     data: Annotated[
-        Path, typer.Argument(metavar="DATA", help="A folder, annotation JSON or data.yaml.")
+        Path, typer.Argument(metavar="DATA", help="A folder, annotation file or data.yaml.")
     ],
     images: options.Images = None,
     image_size: Annotated[
@@ -25,6 +25,10 @@ def check(
     group: Annotated[str, typer.Option(help="As data.group.")] = "auto",
     bands: options.Bands = None,
     everything: Annotated[bool, typer.Option("--all", help="List every finding.")] = False,
+    out: Annotated[
+        Path | None,
+        typer.Option(help="Also write a page with pictures: a .html file, or a folder."),
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
     """Report a data set's splits, classes, repairs and faults."""
@@ -32,9 +36,12 @@ def check(
     from detaug.detection.data.checks.survey import survey
     from detaug.detection.data.images.bands import Decoding
     from detaug.detection.data.load import read_dataset
+    from detaug.detection.outputs import require_writable, write
     from detaug.detection.reports import check as report
-    from detaug.detection.terminal import print_json
+    from detaug.detection.terminal import print_json, say
 
+    page = out and (out if out.suffix.lower() in (".html", ".htm") else out / "report.html")
+    require_writable([page] if page else [], "check")
     dataset = read_dataset(
         data,
         images,
@@ -48,6 +55,11 @@ def check(
         ignore_classes or (), dataset.classes + dataset.ignored_classes, "--ignore-class"
     )
     dataset = survey(dataset, image_size)
+    if page:
+        from detaug.detection.reports.check_page import check_page  # loads matplotlib
+
+        write(page, check_page(dataset, image_size), "check")
+        say(f"Wrote {page}")
     if as_json:
         print_json(report.document(dataset, image_size))
     else:

@@ -39,6 +39,9 @@ def evaluate(
         Path | None,
         typer.Option(help="A folder for report.html, Markdown, CSV and COCO results JSON."),
     ] = None,
+    size: options.Size = None,
+    tile: options.Tile = "auto",
+    nms_iou: options.NmsIou = None,
     plugins: options.Plugins = None,
     as_json: options.Json = False,
 ) -> None:
@@ -58,6 +61,7 @@ def evaluate(
         official=official,
         ignore_classes=ignore_classes or (),
         out=out,
+        **options.viewing(size, tile, nms_iou),
     )
     if as_json:
         print_json({"results": [evaluation.to_json() for evaluation in evaluations]})

@@ -1,7 +1,7 @@
 """Arguments and options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -12,7 +12,7 @@ Overrides = Annotated[
 ]
 Data = Annotated[
     Path | None,
-    typer.Option("--data", help="A data set's folder, annotation JSON or data.yaml."),
+    typer.Option("--data", help="A data set's folder, annotation file or data.yaml."),
 ]
 Images = Annotated[
     Path | None,
@@ -31,6 +31,16 @@ StartFrom = Annotated[
 DataOverrides = Annotated[
     list[str] | None,
     typer.Argument(metavar="[data.KEY=VALUE]...", help="How to read the data, as in training."),
+]
+Size = Annotated[
+    int | None, typer.Option(help="Scale each image's long side to this. [default: as learned]")
+]
+Tile = Annotated[
+    str,
+    typer.Option(metavar="auto|off|PX", help="Run large images in tiles; PX is a tile's side."),
+]
+NmsIou = Annotated[
+    float | None, typer.Option(help="Drop the weaker of boxes that overlap more. [default: 0.5]")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
 Checkpoint = Annotated[
@@ -62,3 +72,8 @@ def load(plugins: list[Path] | None) -> None:
     from detaug.augment.plugins import load_plugins
 
     load_plugins(plugins or [])
+
+
+def viewing(size: int | None, tile: str, nms_iou: float | None) -> dict[str, Any]:
+    """The keywords of `Predictor.load`."""
+    return {"size": size, "tile": int(tile) if tile.isdecimal() else tile, "nms_iou": nms_iou}

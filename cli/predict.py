@@ -1,7 +1,7 @@
 """`detaug predict`"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -12,7 +12,9 @@ def predict(
     checkpoint: options.Checkpoint,
     sources: Annotated[
         list[Path],
-        typer.Argument(metavar="IMAGE_OR_FOLDER...", help="Folders are searched to any depth."),
+        typer.Argument(
+            metavar="IMAGE_FOLDER_OR_VIDEO...", help="Folders are searched to any depth."
+        ),
     ],
     out: Annotated[
         Path | None, typer.Option(help="A new or empty folder. [default: runs/predict]")
@@ -20,13 +22,22 @@ def predict(
     threshold: options.Threshold = None,
     max_detections: Annotated[
         int | None,
-        typer.Option(min=1, max=100_000, help="The most in one image. [default: 1000]"),
+        typer.Option(
+            min=1, max=100_000, help="The most in one image. [default: 1000, more if tiled]"
+        ),
     ] = None,
     draw: Annotated[bool, typer.Option(help="Write each image with its boxes drawn on.")] = True,
+    format_: Annotated[
+        Literal["coco", "csv", "voc", "yolo", "label-studio"] | None,
+        typer.Option("--format", case_sensitive=False, help="[default: coco and csv]"),
+    ] = None,
+    size: options.Size = None,
+    tile: options.Tile = "auto",
+    nms_iou: options.NmsIou = None,
     plugins: options.Plugins = None,
     as_json: options.Json = False,
 ) -> None:
-    """Detect objects in images; write pictures, COCO JSON and CSV."""
+    """Detect objects in images and videos; write them drawn, and as data or pre-labels."""
     from detaug.detection.inference.folder import list_images, predict_into
     from detaug.detection.inference.predictor import Predictor
     from detaug.detection.outputs import results_folder
@@ -35,9 +46,11 @@ def predict(
 
     options.load(plugins)
     root, images = list_images(sources)
-    predictor = Predictor.load(checkpoint)
+    predictor = Predictor.load(checkpoint, **options.viewing(size, tile, nms_iou))
     with results_folder(out, "predict") as folder:
-        tally = predict_into(folder, predictor, root, images, threshold, max_detections, draw=draw)
+        tally = predict_into(
+            folder, predictor, root, images, threshold, max_detections, draw=draw, format_=format_
+        )
     if as_json:
         print_json(tally.to_json())
     else:

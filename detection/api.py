@@ -87,8 +87,12 @@ def evaluate(
     official: bool = False,
     ignore_classes: Sequence[str] = (),
     out: Place | None = None,
+    **viewing: Any,
 ) -> "list[Evaluation]":
-    """Score checkpoints, and then COCO results files. With `out`, explain the scores there."""
+    """Score checkpoints, and then COCO results files. With `out`, explain the scores there.
+
+    `size`, `tile` and `nms_iou` are as in `Predictor.load`.
+    """
     from detaug.detection.experiments import evaluate as experiment
     from detaug.detection.reports import evaluation as report
 
@@ -97,7 +101,7 @@ def evaluate(
         report.check_outputs(Path(out), models, results)
     places = (Path(place) if place else None for place in (data, images))
     request = experiment.Request(
-        next(places), next(places), split, metric, official, ignore_classes
+        next(places), next(places), split, metric, official, ignore_classes, viewing
     )
     evaluations = experiment.evaluate(models, results, request)
     if out:

@@ -68,7 +68,7 @@ class ModelSettings(Section):
     """How the backbone's maps are mixed into a feature pyramid."""
     neck_repeats: Annotated[int, Field(ge=1, le=16)] = 3
     """How many cells `nas_fpn` stacks. Its paper's best models have 7."""
-    pyramid_norm: bool = False
+    pyramid_norm: bool | Literal["batch"] = False
     """GroupNorm in the feature pyramid, with which a new head learns in far fewer steps."""
     first_level: Annotated[int, Field(ge=2, le=4)] | None = None
     """The finest pyramid level; level n has stride 2^n. Unset: 2 for Faster R-CNN, else 3."""
@@ -114,6 +114,11 @@ class DataSettings(Section):
     """Where the images are when `path` names only annotations (`--images`)."""
     image_size: Annotated[int, Field(ge=32, le=4096)] = 640
     """The long side that images are scaled to."""
+    window: Literal["auto"] | Annotated[int, Field(ge=32, le=4096)] | None = None
+    """Train on windows with this long side, cut at a scale that suits the objects. `auto` takes
+    windows of `image_size` if the objects are small, and else whole images."""
+    window_scale: Annotated[float, Field(gt=0, le=16)] | None = None
+    """With windows, the network's pixels for one of a usual file's. Unset: suits the objects."""
     square: bool = False
     """Pad every training batch to a square, as the paper does, not to its images' shape."""
     train_split: str | None = None

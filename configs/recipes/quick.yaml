@@ -11,6 +11,7 @@ model:
   faster_rcnn: {train_proposals: 500, eval_proposals: 300, sampled_regions: 64, hidden: 256}
 data:
   image_size: 320
+  window: auto
 train:
   max_steps: 4000
   batch_size: 8

@@ -17,7 +17,7 @@ from detaug.detection.data.names import plainness, role
 @dataclass(frozen=True, slots=True)
 class Dataset:
     path: Path
-    format: str  # "coco", "voc" or "yolo"
+    format: str  # such as "coco"
     classes: tuple[str, ...]
     splits: dict[str, Split]  # all with the same `classes`
     findings: tuple[Finding, ...]
@@ -32,7 +32,8 @@ class Dataset:
 
     @property
     def title(self) -> str:
-        return f"{self.format.upper()} data, {counted(len(self.classes), 'class')}"
+        name = {"labelme": "LabelMe", "label-studio": "Label Studio"}.get(self.format)
+        return f"{name or self.format.upper()} data, {counted(len(self.classes), 'class')}"
 
     def split(self, name: str) -> Split:
         """Return a split by name or alias; "a+b" joins several."""

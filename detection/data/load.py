@@ -58,7 +58,7 @@ def read_dataset(
         )
         for name, raw in zip(_distinct_names(raws), raws, strict=True)
     }
-    report_odd_classes(raws, findings, typed=format_ == "voc")
+    report_odd_classes(raws, findings, typed=format_ in ("voc", "csv", "labelme"))
     report_region_classes([name for name in classes if name not in ignore_classes], path, findings)
     ignored = tuple(name for name in classes if name in ignore_classes)
     if ignored:

@@ -17,6 +17,7 @@ from detaug.augment import Pipeline, Sample
 from detaug.augment.errors import InputError
 from detaug.detection.data.sampler import BatchSampler
 from detaug.detection.data.samples import Samples, network_labels
+from detaug.detection.data.windows import Windows
 
 PADDING = -2  # the label of an unused row
 
@@ -84,7 +85,7 @@ def _copy_stream(device: torch.device) -> torch.cuda.Stream:
 class BatchLoader(Dataset[list[Packed] | str]):
     """One rank's micro-batches for every step. Nothing here has state, so any worker can serve."""
 
-    samples: Samples
+    samples: Samples | Windows
     pipeline: Pipeline
     sampler: BatchSampler
     total: int
@@ -106,7 +107,7 @@ class BatchLoader(Dataset[list[Packed] | str]):
             seeds.append(int(rng.integers(2**31)))
             samples.append(
                 self.pipeline.run(
-                    self.samples[image],
+                    self.samples.cut(image, rng, draw.canvas),
                     rng,
                     canvas=draw.canvas,
                     others=self.samples.draw,

@@ -10,14 +10,14 @@ from numpy.typing import ArrayLike, NDArray
 STRIDE = 32
 
 
-def fitted(sizes: ArrayLike, image_size: int) -> NDArray[np.int64]:
+def fitted(sizes: ArrayLike, image_size: ArrayLike) -> NDArray[np.int64]:
     """Scale (..., 2) widths and heights so that the long side is `image_size`."""
     sizes = np.asarray(sizes)
-    scaled: NDArray[np.float64] = sizes * image_size / sizes.max(-1, keepdims=True)
+    scaled: NDArray[np.float64] = np.multiply(sizes, image_size) / sizes.max(-1, keepdims=True)
     return np.rint(scaled).clip(min=1).astype(np.int64)
 
 
-def canvas_for(sizes: ArrayLike, image_size: int) -> NDArray[np.int64]:
+def canvas_for(sizes: ArrayLike, image_size: ArrayLike) -> NDArray[np.int64]:
     """The smallest width and height that hold each fitted image and that a backbone divides."""
     return np.maximum(-(-fitted(sizes, image_size) // STRIDE) * STRIDE, 2 * STRIDE)
 

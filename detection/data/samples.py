@@ -3,27 +3,35 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.random import Generator
+from numpy.typing import ArrayLike, NDArray
 
 from detaug.augment import Pool, Sample
+from detaug.augment.geometry import Size
 from detaug.detection.data.images.decode import shrunk_size
 from detaug.detection.data.images.shared import SharedImages
 from detaug.detection.data.index import IGNORED, Split
 
 
 class Samples:
-    """Decodes on demand, or everything at once if that fits in `cache_mb`."""
+    """Decodes on demand, or everything at once if that fits in `cache_mb` or may `spill` to disk.
 
-    def __init__(self, split: Split, long_side: int | None, cache_mb: float = 0) -> None:
+    `long_side` is one for all the images, or one for each.
+    """
+
+    def __init__(
+        self, split: Split, long_side: ArrayLike | None, cache_mb: float = 0, spill: bool = False
+    ) -> None:
         self.split = split
-        self.long_side = long_side
+        self.long_sides = np.broadcast_to(0 if long_side is None else long_side, len(split))
         labels, ignored = (np.split(c, split.offsets[1:-1]) for c in (split.labels, split.ignored))
         #: Any sample, for operations that mix images.
         self.draw = Pool(self.__getitem__, labels, ignored)
         self.cache: SharedImages | None = None
-        sizes = [shrunk_size(size, long_side) for size in split.sizes.tolist()] if cache_mb else []
-        if sizes and 3 * np.prod(sizes, axis=1).sum() <= cache_mb * 2**20:
-            cache = SharedImages(sizes)
+        sizes = [self.size(index) for index in range(len(split))] if cache_mb or spill else []
+        fits = bool(sizes) and 3 * np.prod(sizes, axis=1).sum() <= cache_mb * 2**20
+        if fits or spill:
+            cache = SharedImages(sizes, on_disk=not fits)
             with ThreadPoolExecutor() as pool:
                 list(
                     pool.map(lambda index: cache.store(index, self.image(index)), range(len(split)))
@@ -40,7 +48,16 @@ class Samples:
         return Sample(image, boxes.astype(np.float32), labels, objects.ignored)
 
     def image(self, index: int) -> NDArray[np.uint8]:
-        return self.cache[index] if self.cache else self.split.image(index, self.long_side)
+        if self.cache:
+            return self.cache[index]
+        return self.split.image(index, int(self.long_sides[index]))
+
+    def size(self, index: int) -> Size:
+        return shrunk_size(self.split.sizes[index].tolist(), int(self.long_sides[index]))
+
+    def cut(self, index: int, rng: Generator, canvas: Size | None = None) -> Sample:
+        """What training shows of an image: here, all of it."""
+        return self[index]
 
 
 def network_labels(sample: Sample) -> NDArray[np.int64]:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from detaug.augment.errors import InputError
 from detaug.detection.data.checks.class_names import mirror_labels, require_classes
@@ -27,6 +27,7 @@ from detaug.detection.data.images.probes import Probes
 from detaug.detection.data.index import Split, require_objects
 from detaug.detection.data.load import read_dataset
 from detaug.detection.data.samples import Samples
+from detaug.detection.data.scale import Scale
 from detaug.detection.data.splits import HELD_OUT_SUFFIX, choose_splits, fingerprint
 from detaug.detection.settings import DataSettings
 
@@ -58,7 +59,7 @@ class TrainingData:
         self.seen = own.after(inherited)
         self._stamps = self._stamped()
         self.identity = data_identity({"training": train, "validation": val}, mirrored, probes)
-        self._samples: dict[tuple[bool, int | None], Samples] = {}
+        self._samples: dict[tuple[bool, bytes, bool], Samples] = {}
 
     @classmethod
     def open(
@@ -67,7 +68,7 @@ class TrainingData:
         """Choose and check the images. What an earlier detector has `seen` stays on its side."""
         dataset, train, val = open_splits(settings, seen, format_1)
         val = prepared(dataset, val, settings.skip_unreadable)
-        for line in summary(dataset, train, val, settings.image_size):
+        for line in summary(dataset, train, val, Scale.of(train, settings)):
             log.info(line)
         mirrored, keys = mirrored_labels(dataset, settings), []
         with suppress(InputError):  # data.group may speak of the training images alone
@@ -99,22 +100,33 @@ class TrainingData:
             path: stamp(path) for path in [*self.train.paths.tolist(), *self.val.paths.tolist()]
         }
 
-    def samples(self, long_side: int | None, *, training: bool) -> Samples:
-        if (training, long_side) not in self._samples:
-            split = self.train if training else self.val
-            self._samples[training, long_side] = Samples(split, long_side, self.cache_mb)
+    def samples(
+        self, long_side: ArrayLike | None, *, training: bool, spill: bool = False
+    ) -> Samples:
+        split = self.train if training else self.val
+        sides = np.broadcast_to(0 if long_side is None else long_side, len(split))
+        if (key := (training, sides.astype(np.int64).tobytes(), spill)) not in self._samples:
+            self._samples[key] = Samples(split, sides, self.cache_mb, spill)
             self.require_unchanged(cached_too=True)
-        return self._samples[training, long_side]
+        return self._samples[key]
+
+    def scale(self, settings: DataSettings) -> Scale:
+        return Scale.of(self.train, settings)
+
+    def validation_samples(self, settings: DataSettings) -> Samples:
+        return self.samples(self.scale(settings).closer_sides(self.val.sizes), training=False)
 
     def release(self) -> None:
         """Free the decoded images."""
         self._samples.clear()
 
-    def object_sizes(self, image_size: int) -> NDArray[np.float64]:
+    def object_sizes(self, settings: DataSettings) -> NDArray[np.float64]:
         """The training objects' widths and heights as the network will see them."""
         split = self.train
-        scale = image_size / split.sizes.max(1, keepdims=True)[split.owners]
-        sizes: NDArray[np.float64] = (split.boxes[:, 2:] - split.boxes[:, :2]) * scale
+        zooms = self.scale(settings).long_sides(split.sizes) / split.sizes.max(1)
+        sizes: NDArray[np.float64] = (split.boxes[:, 2:] - split.boxes[:, :2]) * zooms[
+            split.owners, None
+        ]
         return sizes[~split.ignored]
 
 
@@ -177,16 +189,18 @@ def mirrored_labels(dataset: Dataset, settings: DataSettings) -> list[tuple[int,
     return pairs
 
 
-def summary(dataset: Dataset, train: Split, val: Split, image_size: int) -> list[str]:
+def summary(dataset: Dataset, train: Split, val: Split, scale: Scale) -> list[str]:
     """Return the few lines that a run starts with."""
     lines = [f"{dataset.title}: training on {_sized(train)}, validating on {_sized(val)}."]
     used = {*train.paths.tolist(), *val.paths.tolist()}
     if unused := [s.name for s in dataset.splits.values() if used.isdisjoint(s.paths.tolist())]:
         lines[0] += f" Not used: {', '.join(unused)}."
+    lines += [scale.described()] if scale.window else []
     findings = Findings(dataset.findings)
     report_missing_classes(dataset, train, findings)
     report_missing_classes(dataset, val, findings)
-    report_small_objects(dataset, train, image_size, findings)
+    if not scale.window:
+        report_small_objects(dataset, train, scale.long_side, findings)
     if train.name != val.name and not val.name.endswith(HELD_OUT_SUFFIX):
         report_shared_sources(dataset, train, val, findings)
     groups = [group for group in by_kind(findings) if group[0].level != "note"]

@@ -54,7 +54,7 @@ def with_suffix(files: list[str], *suffixes: str) -> list[Path]:
     return [Path(file) for file in files if file.lower().endswith(suffixes)]
 
 
-def read_lines(path: Path) -> list[str]:
+def read_lines(path: Path, strip: bool = True) -> list[str]:
     """Return a text file's lines, stripped; blank ones stay, so that line numbers hold."""
     try:
         text = path.read_text(encoding="utf-8-sig")
@@ -62,4 +62,4 @@ def read_lines(path: Path) -> list[str]:
         raise FileError(path, "not a text file in UTF-8. Save it as UTF-8.") from None
     except OSError as error:
         raise FileError(path, f"cannot be read ({error.strerror}).") from None
-    return [line.strip() for line in text.split("\n")]
+    return [line.strip() if strip else line for line in text.split("\n")]

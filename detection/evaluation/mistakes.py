@@ -20,6 +20,7 @@ class Mistakes:
     boxes: NDArray[np.float64]  # the object's, or the false alarm's
     truths: NDArray[np.int64]  # the object's class, or NOTHING for a false alarm
     guesses: NDArray[np.int64]  # the detection's class, or NOTHING for a miss
+    scores: NDArray[np.float64]  # the detection's, or 0
 
     def kinds(self) -> dict[str, NDArray[np.bool_]]:
         missed, invented = self.guesses == NOTHING, self.truths == NOTHING
@@ -51,16 +52,19 @@ def outcomes(split: Split, detections: Detections, threshold: float) -> Mistakes
     """Pair objects with detections at IoU 0.5: of their own class first, and then of any."""
     first = match(split, detections[detections.scores >= threshold])
     hits, false_alarms = first.judge()
-    guesses = np.full(len(split.labels), NOTHING)
+    guesses, scores = np.full(len(split.labels), NOTHING), np.zeros(len(split.labels))
     guesses[first.objects[hits]] = first.detections.labels[hits]
+    scores[first.objects[hits]] = first.detections.scores[hits]
     unfound = ~split.ignored & (guesses == NOTHING)
     second = match(split.with_rows(unfound), first.detections[false_alarms], any_class=True)
     paired, _ = second.judge()
-    guesses[np.flatnonzero(unfound)[second.objects[paired]]] = second.detections.labels[paired]
+    rows = np.flatnonzero(unfound)[second.objects[paired]]
+    guesses[rows], scores[rows] = second.detections.labels[paired], second.detections.scores[paired]
     strays, counted = second.detections[~paired], ~split.ignored
     return Mistakes(
         images=np.concatenate([split.owners[counted], strays.images]),
         boxes=np.concatenate([split.boxes[counted], strays.boxes]),
         truths=np.concatenate([split.labels[counted], np.full(len(strays.images), NOTHING)]),
         guesses=np.concatenate([guesses[counted], strays.labels]),
+        scores=np.concatenate([scores[counted], strays.scores]),
     )

@@ -108,7 +108,13 @@ def _named(sources: Sequence[str | Mapping[str, Any]]) -> list[tuple[str, dict[s
 
 
 def _refuse_repeats(arms: Sequence[Arm]) -> None:
-    essentials = [(arm.name, config_identity(arm.config)) for arm in arms]
+    essentials = [
+        (
+            arm.name,
+            (config_identity(arm.config), arm.config.data.window, arm.config.data.window_scale),
+        )
+        for arm in arms
+    ]
     for (name, ours), (other, theirs) in combinations(essentials, 2):
         if ours == theirs:
             raise InputError(f"{name!r} and {other!r} would train the same runs. Leave one out.")

@@ -18,7 +18,7 @@ from detaug.augment.visibility import Visibility
 from detaug.detection.data.checks.verify import fitted_decoding, prepared
 from detaug.detection.data.dataset import Dataset
 from detaug.detection.data.index import Split
-from detaug.detection.data.sampler import canvas_for, fitted
+from detaug.detection.data.sampler import canvas_for
 from detaug.detection.data.samples import Samples, needed_long_side
 from detaug.detection.data.splits import default_train, evaluation_split
 from detaug.detection.progress import progress_bar
@@ -189,6 +189,5 @@ class _Blanks(Samples):
     """Images of the right size that take no memory."""
 
     def image(self, index: int) -> NDArray[np.uint8]:
-        size = self.split.sizes[index]
-        width, height = fitted(size, min(self.long_side or size.max(), size.max()))
+        width, height = self.size(index)
         return np.broadcast_to(np.uint8(128), (height, width, 3))

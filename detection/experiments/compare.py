@@ -135,7 +135,9 @@ def _plan(
     groups: dict[str, list[int]] = {}
     configs, options = [runner.pinned(arm.config) for arm in arms], runner.options
     for number, config in enumerate(configs):
-        images = config.data.model_dump_json(exclude={"image_size", "square"})
+        images = config.data.model_dump_json(
+            exclude={"image_size", "square", "window", "window_scale"}
+        )
         groups.setdefault(f"{images}{config.start_from}", []).append(number)
     old = OldRuns(out) if options.trainer == OWN_TRAINER else None
     rows: dict[int, Row] = {}
@@ -161,6 +163,13 @@ def _plan(
             label += f", {len(data.train):,} images" * (len(groups) > 1)
             task = Task(job, folder, label, measure=_keep_detections)
             planned.append(Planned(rows[number], offset, task))
+    owners: dict[str, Row] = {}
+    for row, _, task in planned:
+        other = owners.setdefault(checksum_of(task.job.identity), row)
+        if other is not row and other.arm.train_size == row.arm.train_size:
+            raise InputError(
+                f"{other.arm.name!r} and {row.arm.name!r} would train the same runs on this data."
+            )
     return [rows[number] for number in sorted(rows)], first, planned
 
 

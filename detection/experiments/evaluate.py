@@ -2,8 +2,8 @@
 
 import os
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +36,7 @@ class Request:
     metric: Metric | None = None
     official: bool = False
     ignore_classes: Sequence[str] = ()
+    viewing: Mapping[str, Any] = field(default_factory=dict)  # for `Predictor.load`
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,11 +82,12 @@ def evaluate(
 def _score_checkpoint(path: Path, request: Request) -> _Scored:
     from detaug.detection.inference.predictor import Predictor  # results files need no torch
 
-    predictor = Predictor.load(path)
+    predictor = Predictor.load(path, **request.viewing)
     split = predictor.validation_split(request.data, request.images, request.split)
     require_objects(split)
     with progress_bar(path.name, len(split)) as advance:
         found = predictor.detect(split, advance)
+    predictor.passes.say_what_was_tiled()
     settings = predictor.config.eval
     metric = request.metric or ("coco" if request.official else settings.metric)
     return split, found, score(split, found, metric, settings.max_detections, request.official)

@@ -46,6 +46,8 @@ class OldRuns:
         """The folder of the same run, if the data and the files that it used are the same too."""
         if not self._runs or (data.val.inclusive and config.eval.metric != "coco"):
             return None
+        if data.scale(config.data).window:
+            return None
         wanted, start = config_identity(config), config.start_from
         start = start / LAST if start and start.is_dir() else start
         plugins = [plugin_file(step["op"]) for step in all_steps(config.augment)]

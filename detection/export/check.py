@@ -47,7 +47,7 @@ class Agreement:
 def trial_images(predictor: Predictor) -> tuple[list[NDArray[np.uint8]], int]:
     """Validation images, or else generated ones, in several shapes; and a limit that fits them."""
     size, limit = (
-        predictor.config.data.image_size,
+        predictor.passes.scale.long_side,
         predictor.config.eval.max_detections or USUAL_LIMIT,
     )
     try:

@@ -1,6 +1,7 @@
 """A checkpoint in, a checked ONNX file out."""
 
 import json
+import logging
 from dataclasses import asdict, replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -8,6 +9,8 @@ from typing import Any
 
 from detaug.augment.errors import InputError
 from detaug.detection.outputs import require_writable, write
+
+log = logging.getLogger(__name__)
 
 FORMAT = 1
 
@@ -36,7 +39,11 @@ def export(
     from detaug.detection.inference.predictor import Predictor
 
     predictor = replace(Predictor.load(checkpoint, "cpu"), compute=choose_compute("cpu", "fp32"))
-    threshold, size = predictor.checked_threshold(threshold), predictor.config.data.image_size
+    if predictor.passes.scale.long_side > predictor.passes.largest_pass:
+        log.warning("predict runs this detector in tiles. The ONNX file runs each image whole.")
+    threshold, size = predictor.checked_threshold(threshold), predictor.passes.scale.long_side
+    # The graph makes one pass at this size, so that is what it is checked against.
+    predictor = replace(predictor.at_size(size), tile="off")
     images, fitting_limit = check.trial_images(predictor)
     decoding = predictor.decoding
     stored = [check.as_stored(image, decoding) for image in images]

@@ -16,6 +16,7 @@ from detaug.detection.config import Config
 from detaug.detection.data.checks.fingerprints import Fingerprints
 from detaug.detection.data.checks.seen import SeenImages
 from detaug.detection.data.images.bands import ORDINARY, Decoding
+from detaug.detection.data.scale import Scale
 from detaug.detection.models.build import build_detector
 from detaug.detection.models.interface import Detector
 from detaug.detection.outputs import write
@@ -36,6 +37,7 @@ class Checkpoint:
     threshold: float  # the score with the best F1 at the latest validation
     decoding: Decoding = ORDINARY
     seen: SeenImages | None = None  # None from format 1
+    scale: Scale | None = None  # likewise
     training: dict[str, Any] | None = None  # what resuming needs; only in last.pt
 
     def save(self, path: Path) -> None:
@@ -43,6 +45,7 @@ class Checkpoint:
         document["config"] = self.config.model_dump(mode="json")
         document["architecture"] = self.architecture.model_dump(mode="json")
         document["decoding"] = asdict(self.decoding)
+        document["scale"] = self.scale and asdict(self.scale)
         document["seen"] = self.seen and _each_array(asdict(self.seen), torch.from_numpy)
         buffer = io.BytesIO()
         torch.save({"detaug_format": FORMAT, **document}, buffer)
@@ -64,6 +67,7 @@ class Checkpoint:
             document |= {"decoding": {"format_1": True}, "seen": None}
         try:
             document["decoding"] = Decoding(**document["decoding"])
+            document["scale"] = Scale(**document["scale"]) if document.get("scale") else None
             if seen := document["seen"] and _each_array(document["seen"], Tensor.numpy):
                 sides = (Fingerprints(**seen[side]) for side in ("trained", "validated"))
                 document["seen"] = SeenImages(next(sides), next(sides), seen["split"])

@@ -2,19 +2,34 @@
 
 import logging
 import os
-from collections import Counter
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from detaug.augment.errors import InputError
+from detaug.augment.instances import Instances
+from detaug.augment.sample import Image
 from detaug.detection.data.checks.findings import FileError
+from detaug.detection.data.formats.folders import save_image
+from detaug.detection.data.formats.writers import Labelled, Writer
 from detaug.detection.data.images.decode import find_images
+from detaug.detection.inference.inputs import Prediction
 from detaug.detection.inference.predictor import Predictor
-from detaug.detection.inference.writers import csv_writer, json_writer, picture_writer
+from detaug.detection.inference.video import Video, is_video, video_writer
+from detaug.detection.inference.writers import (
+    DRAWN,
+    FOR_LABELLING,
+    FRAMES,
+    Format,
+    drawn,
+    open_writers,
+    picture_writer,
+)
 from detaug.detection.progress import progress_bar
 
 log = logging.getLogger(__name__)
@@ -28,6 +43,8 @@ class PredictionSummary:
     threshold: float
     per_class: Counter[str]
     images: int = 0
+    frames: int = 0  # of videos; they count as images too
+    tiled: int = 0
     empty: int = 0  # images with no detection
     skipped: list[dict[str, str]] = field(default_factory=list)
 
@@ -36,6 +53,8 @@ class PredictionSummary:
             "out": str(self.out),
             "threshold": self.threshold,
             "images": self.images,
+            "frames": self.frames,
+            "images_tiled": self.tiled,
             "images_without_detections": self.empty,
             "detections": self.per_class.total(),
             "per_class": dict(self.per_class),
@@ -44,7 +63,7 @@ class PredictionSummary:
 
 
 def list_images(sources: Sequence[Path]) -> tuple[Path, list[Path]]:
-    """Return the folder that holds all the sources, and each image once."""
+    """Return the folder that holds all the sources, and each image or named video once."""
     homes, images = [], []
     for source in sources:
         # A linked file keeps its own name.
@@ -63,6 +82,7 @@ def predict_into(
     limit: int | None = None,
     *,
     draw: bool = True,
+    format_: Format | None = None,
 ) -> PredictionSummary:
     """Write detections and pictures, naming each image by its path from `root`."""
     threshold = predictor.checked_threshold(threshold)
@@ -72,23 +92,66 @@ def predict_into(
         tally.skipped.append({"file": error.file, "cause": error.cause})
         if len(tally.skipped) <= _WARNINGS and len(images) > 1:
             log.warning(f"Skipped {error}")
+
+    def record(name: str, found: Prediction, frame: tuple[int, float] | None = None) -> None:
+        if not writers:  # only now, so that a command that reads nothing leaves nothing
+            categories = dict(zip(predictor.category_ids, predictor.classes, strict=True))
+            info = {"root": str(root), "threshold": threshold, "skipped": tally.skipped}
+            writers.extend(open_writers(stack, format_, out, categories, info, bool(videos)))
+        tally.images, tally.frames = tally.images + 1, tally.frames + bool(frame)
+        tally.empty += not len(found.scores)
+        tally.per_class.update(found.names)
+        objects = Instances(found.boxes, found.labels, np.zeros(len(found.labels), bool))
+        for write in writers:
+            write(Labelled(name, found.size, objects, found.scores, frame))
         advance(1)
 
-    with progress_bar("predict", len(images)) as advance, ExitStack() as stack:
-        predictions = predictor.predict(images, threshold, limit, skip)
-        if (first := next(predictions, None)) is None:
-            raise InputError("no image could be read. {file}: {cause}".format(**tally.skipped[0]))
-        categories = dict(zip(predictor.category_ids, predictor.classes, strict=True))
-        info = {"root": str(root), "threshold": threshold, "skipped": tally.skipped}
-        openers = [json_writer(out, categories, info), csv_writer(out)]
-        openers += [picture_writer(out, predictor.decoding)] if draw else []
-        writers = [stack.enter_context(opener) for opener in openers]
-        for found in chain([first], predictions):
+    def watch(video: Video) -> None:
+        name, waiting = video.path.relative_to(root).as_posix(), deque[tuple[float, Image]]()
+
+        def frames() -> Iterator[Image]:
+            for timed in video.frames():
+                waiting.append(timed)
+                yield timed[1]
+
+        target = out / DRAWN / (name if name.lower().endswith(".mp4") else f"{name}.mp4")
+        with video_writer(target, video.rate) as write_frame:
+            for number, found in enumerate(predictor.predict(frames(), threshold, limit)):
+                (seconds, frame), own = waiting.popleft(), name
+                if format_ in FOR_LABELLING:
+                    still = out / FRAMES / (own := f"{name}_frame_{number:06}.jpg")
+                    still.parent.mkdir(parents=True, exist_ok=True)
+                    save_image(still, frame)
+                record(own, found, (number, seconds))
+                if draw:
+                    write_frame(drawn(frame, found))
+
+    writers, videos = list[Writer](), list[Video]()
+    for path in filter(is_video, images):
+        with _skipping(skip):
+            videos.append(Video(path))
+    stills = [path for path in images if not is_video(path)]
+    total = len(stills) + sum(video.count for video in videos)
+    with progress_bar("predict", total) as advance, ExitStack() as stack:
+        draw_still = stack.enter_context(picture_writer(out, predictor.decoding))
+        for found in predictor.predict(stills, threshold, limit, skip):
             assert found.path
-            tally.images += 1
-            tally.empty += not len(found.scores)
-            tally.per_class.update(found.names)
-            for write in writers:
-                write(tally.images, found.path.relative_to(root).as_posix(), found)
-            advance(1)
+            record(name := found.path.relative_to(root).as_posix(), found)
+            if draw:
+                draw_still(tally.images, name, found)
+        for video in videos:
+            with _skipping(skip):
+                watch(video)
+    if not tally.images:
+        raise InputError("no image could be read. {file}: {cause}".format(**tally.skipped[0]))
+    tally.tiled = predictor.passes.tiled["images"]
+    predictor.passes.say_what_was_tiled()
     return tally
+
+
+@contextmanager
+def _skipping(skip: Callable[[FileError], None]) -> Iterator[None]:
+    try:
+        yield
+    except FileError as error:
+        skip(error)

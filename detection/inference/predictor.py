@@ -3,39 +3,44 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cache, partial
-from itertools import chain, islice, pairwise
+from functools import cache, cached_property, partial
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Self
 
-import cv2
 import numpy as np
-import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from detaug.augment.errors import InputError
-from detaug.augment.steps import MEAN_COLOUR
+from detaug.augment.sample import MAX_SIDE
 from detaug.detection.config import Config
 from detaug.detection.data.checks.findings import FileError
 from detaug.detection.data.checks.leaks import leaks, without
 from detaug.detection.data.checks.seen import SeenImages
 from detaug.detection.data.checks.verify import prepared
+from detaug.detection.data.formats.raw import MAX_BOXES
 from detaug.detection.data.images.bands import ORDINARY, Decoding
 from detaug.detection.data.index import Split
 from detaug.detection.data.load import Dataset
-from detaug.detection.data.sampler import canvas_for, fitted, same_canvas
+from detaug.detection.data.scale import Scale
 from detaug.detection.data.splits import HELD_OUT_SUFFIX, align, choose_splits
 from detaug.detection.data.training_data import open_dataset
-from detaug.detection.devices import Compute, choose_compute, explaining_memory, inference_precision
+from detaug.detection.devices import Compute, choose_compute, inference_precision
 from detaug.detection.evaluation.detections import Detections, in_image_order
 from detaug.detection.evaluation.scoring import USUAL_LIMIT, detection_limit
 from detaug.detection.inference.checkpoints import Checkpoint
-from detaug.detection.inference.inputs import Loaded, Prediction, Source, each_image, load_source
+from detaug.detection.inference.inputs import (
+    Loaded,
+    Prediction,
+    Source,
+    each_image,
+    in_groups,
+    load_source,
+)
+from detaug.detection.inference.passes import Passes, Reader, Tile
 from detaug.detection.inference.scored_images import scored_split, seen_by
 from detaug.detection.models.interface import Detector
 from detaug.detection.settings import DataSettings
-
-Reader = Callable[[int], NDArray[np.uint8]]  # an image by position, at any scale
 
 CROWDED_LIMIT = 1000  # detections an image
 _BATCHES_AHEAD = 8  # decoded at a time, so that images of one shape can find each other
@@ -52,10 +57,30 @@ class Predictor:
     decoding: Decoding = ORDINARY
     # From the data at hand to the images that it was trained and validated on.
     seen: Callable[[DataSettings], SeenImages | None] = lambda _: None
+    scale: Scale | None = None  # as learned
+    tile: Tile = "auto"
 
     @classmethod
-    def load(cls, path: str | Path, device: str | None = None) -> Self:
-        """Open a checkpoint, on a GPU if there is one and it was not trained with `cpu`."""
+    def load(
+        cls,
+        path: str | Path,
+        device: str | None = None,
+        *,
+        size: int | None = None,
+        tile: Tile = "auto",
+        nms_iou: float | None = None,
+    ) -> Self:
+        """Open a checkpoint, on a GPU if there is one and it was not trained with `cpu`.
+
+        `size` is a long side to scale images to. `tile` is `auto`, `off`, or a tile's side in the
+        file's pixels. `nms_iou` is the overlap above which the weaker of two boxes is dropped.
+        """
+        if tile not in ("auto", "off") and not (isinstance(tile, int) and tile >= 32):
+            raise InputError(f"--tile is {tile!r}; give auto, off, or a side of 32 px or more.")
+        if size is not None and (isinstance(tile, int) or not 32 <= size <= MAX_SIDE):
+            raise InputError(f"give --size from 32 to {MAX_SIDE:,}, and no --tile in pixels.")
+        if nms_iou is not None and not 0 < nms_iou <= 1:
+            raise InputError(f"--nms-iou is {nms_iou:g}; give an overlap from 0 to 1, like 0.5.")
         checkpoint = Checkpoint.load(Path(path))
         train = checkpoint.config.train
         device = device or ("cpu" if train.device == "cpu" else "auto")
@@ -64,10 +89,13 @@ class Predictor:
         classes, ids = checkpoint.classes, checkpoint.category_ids
         seen = cache(partial(seen_by, Path(path), replace(checkpoint, weights={})))
         about = checkpoint.threshold, compute, ids, checkpoint.decoding, seen
-        return cls(model, checkpoint.config, classes, *about)
+        if nms_iou:
+            model.nms_iou = nms_iou
+        predictor = cls(model, checkpoint.config, classes, *about, checkpoint.scale, tile)
+        return predictor.at_size(size) if size else predictor
 
     def __call__(self, image: Source, threshold: float | None = None) -> Prediction:
-        """Detect in one image: a file, an RGB uint8 (H, W, 3) array, or deep pixels."""
+        """Detect in a file, a PIL image, an RGB uint8 (H, W, 3) array, or deep pixels."""
         return self._predictions([self._loaded(image)], threshold)[0]
 
     def predict(
@@ -92,7 +120,7 @@ class Predictor:
                 return error
 
         with ThreadPoolExecutor() as pool:
-            windows = iter(lambda: list(islice(waiting, count)), [])
+            windows = in_groups(waiting, count, self._detail)
             loading = (pool.map(attempt, window) for window in chain(windows, [[]]))
             for window, _ in pairwise(loading):
                 usable = []
@@ -109,8 +137,11 @@ class Predictor:
             raise InputError(f"the threshold is {threshold:g}; give a score from 0 to 1, like 0.5.")
         return self.threshold if threshold is None else threshold
 
+    def _detail(self, size: ArrayLike) -> int:
+        return int(self.passes.detail(np.asarray(size)))
+
     def _loaded(self, image: Source) -> Loaded:
-        return load_source(image, self.config.data.image_size, self.decoding)
+        return load_source(image, self._detail, self.decoding)
 
     def _predictions(
         self, images: Sequence[Loaded], threshold: float | None, limit: int | None = None
@@ -124,11 +155,12 @@ class Predictor:
             found = self.run(lambda index: images[which[index]].pixels, sizes[which], floor, most)
             return replace(found, images=which[found.images])
 
-        found = detect(np.arange(len(images)), limit or USUAL_LIMIT)
-        full = np.flatnonzero(np.bincount(found.images) >= USUAL_LIMIT)
-        if len(full) and not limit:  # a high limit costs time, so only crowded images get it
-            others = found[~np.isin(found.images, full)]
-            found = in_image_order([others, detect(full, CROWDED_LIMIT)])
+        # A high limit costs time, so only crowded images get it, and large ones at once.
+        large = self.passes.detail(sizes) > self.passes.scale.long_side
+        found = detect(np.flatnonzero(~large), limit or USUAL_LIMIT)
+        full = np.flatnonzero(np.bincount(found.images) >= (np.inf if limit else USUAL_LIMIT))
+        parts = [found[~np.isin(found.images, full)], detect(full, CROWDED_LIMIT)]
+        found = in_image_order([*parts, detect(np.flatnonzero(large), limit or MAX_BOXES)])
         found = found[found.scores >= threshold]
         ends = np.searchsorted(found.images, np.arange(1, len(images)))
         columns = (np.split(column, ends) for column in (found.boxes, found.scores, found.labels))
@@ -181,11 +213,10 @@ class Predictor:
         share: slice = slice(None),
     ) -> Detections:
         """Detect as validation does: down to a low score, so that AP can be computed."""
-        read = read or partial(split.image, long_side=self.config.data.image_size)
+        read = read or (lambda index: split.image(index, self._detail(split.sizes[index])))
         floor = self.config.eval.min_score
         return self.run(read, split.sizes, floor, self.limit(split), advance, share)
 
-    @torch.no_grad()
     def run(
         self,
         read: Reader,
@@ -196,48 +227,19 @@ class Predictor:
         share: slice = slice(None),
     ) -> Detections:
         """Detect in the images whose original (n, 2) `sizes` are given, or a `share` of them."""
-        shapes = fitted(sizes, self.config.data.image_size)
-        canvases = canvas_for(sizes, self.config.data.image_size)
-        batches = list(same_canvas(canvases, self.config.eval.batch_size))[share]
-        parts = []
+        return self.passes.run(read, sizes, min_score, limit, advance, share)
 
-        def prepare(index: int) -> NDArray[np.uint8]:
-            return letterbox(read(index), shapes[index], canvases[index])
+    @cached_property
+    def passes(self) -> Passes:
+        scale = self.scale or Scale(self.config.data.image_size)
+        return Passes(self.model, self.compute, scale, self.config.eval.batch_size, self.tile)
 
-        with ThreadPoolExecutor() as pool, explaining_memory("Lower eval.batch_size."):
-            # pairwise looks one batch ahead, which is decoded while this one runs.
-            loading = (pool.map(prepare, batch) for batch in [*batches, np.empty(0, np.int64)])
-            for batch, (images, _) in zip(batches, pairwise(loading), strict=True):
-                pixels = torch.from_numpy(np.stack(list(images))).to(self.compute.device)
-                content = torch.from_numpy(shapes[batch]).float().to(self.compute.device)
-                with self.compute.autocast():
-                    found = self.model.detect(pixels, content, min_score, limit)
-                owners = np.repeat(batch, [len(image.scores) for image in found])
-                columns = [torch.cat(column).cpu() for column in zip(*found, strict=True)]
-                boxes, scores = (column.float().numpy() for column in columns[:2])
-                labels = columns[2].numpy()
-                original = np.tile(sizes[owners], 2)
-                boxes = np.minimum(boxes * (original / np.tile(shapes[owners], 2)), original)
-                real = (boxes[:, 2:] > boxes[:, :2]).all(1)  # not wholly in the padding
-                parts.append(Detections(*(c[real] for c in (owners, boxes, scores, labels))))
-                if advance:
-                    advance(len(batch))
-        return in_image_order(parts)
+    def at_size(self, size: int) -> Self:
+        """The same detector, with every image's long side scaled to `size`."""
+        own = self.passes.scale
+        return replace(self, scale=Scale(size, own.input_px, large_px=own.large_px))
 
 
 def just_below(threshold: float) -> float:
     """A detector keeps what exceeds its `min_score`, but a threshold includes itself."""
     return threshold * (1 - 1e-6)
-
-
-def letterbox(
-    image: NDArray[np.uint8], shape: NDArray[np.int64], canvas: NDArray[np.int64]
-) -> NDArray[np.uint8]:
-    """Scale to the width and height `shape`, and pad the bottom and right up to `canvas`."""
-    method = cv2.INTER_AREA if image.shape[1] > shape[0] else cv2.INTER_LINEAR
-    resized = cv2.resize(image, shape.tolist(), interpolation=method)
-    right, bottom = (canvas - shape).tolist()
-    padded = cv2.copyMakeBorder(
-        resized, 0, bottom, 0, right, cv2.BORDER_CONSTANT, value=MEAN_COLOUR
-    )
-    return np.asarray(padded, np.uint8)

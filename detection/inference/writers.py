@@ -1,60 +1,61 @@
-"""Write predictions as COCO JSON, CSV and drawn images, one image at a time."""
+"""The files that `predict` writes: detections in some format, and drawn images."""
 
-import csv
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-import numpy as np
 from PIL import Image as Picture
 
-from detaug.augment.instances import Instances
-from detaug.detection.data.formats.writers import Labelled, coco_writer, whole
+from detaug.augment.sample import Image
+from detaug.detection.data.formats import writers
 from detaug.detection.data.images.bands import Decoding
 from detaug.detection.data.images.decode import read_image
 from detaug.detection.drawing import draw_boxes
 from detaug.detection.inference.inputs import Prediction
-from detaug.detection.terminal import csv_cell
 
-JSON, CSV, DRAWN, RENAMED = "detections.json", "detections.csv", "drawn", "renamed"
+Format = Literal["coco", "csv", "voc", "yolo", "label-studio"]
+
+JSON, CSV, DRAWN, RENAMED, FRAMES = (
+    "detections.json",
+    "detections.csv",
+    "drawn",
+    "renamed",
+    "frames",
+)
+FOR_LABELLING = ("voc", "yolo", "label-studio")  # which need each frame of a video as an image
 _DRAWERS = 4  # each holds a whole photo
 
-Writer = Callable[[int, str, Prediction], None]  # takes an image's id, name and detections
+
+def open_writers(
+    stack: ExitStack,
+    format_: Format | None,
+    folder: Path,
+    categories: Mapping[int, str],
+    info: Mapping[str, Any],
+    frames: bool,
+) -> list[writers.Writer]:
+    """With no format, a whole COCO file and a CSV."""
+    classes = list(categories.values())
+    if format_ == "voc":
+        return [partial(writers.write_voc, folder / "Annotations", classes)]
+    if format_ == "yolo":
+        (folder / "classes.txt").write_text("".join(f"{name}\n" for name in classes), "utf-8")
+        return [partial(writers.write_yolo, folder / "labels")]
+    openers = {
+        "coco": writers.coco_writer(folder / JSON, categories, info),
+        "csv": writers.csv_writer(folder / CSV, classes, frames),
+        "label-studio": writers.label_studio_writer(folder / "tasks.json", classes),
+    }
+    chosen = [format_] if format_ else ["coco", "csv"]
+    return [stack.enter_context(openers[name]) for name in chosen]
 
 
 @contextmanager
-def json_writer(
-    folder: Path, categories: Mapping[int, str], info: Mapping[str, Any]
-) -> Iterator[Writer]:
-    """Write a whole COCO file, since a bare results list could not say which image is which."""
-    with coco_writer(folder / JSON, categories, info) as write:
-        yield lambda _, name, found: write(_labelled(name, found))
-
-
-def _labelled(name: str, found: Prediction) -> Labelled:
-    objects = Instances(found.boxes, found.labels, np.zeros(len(found.labels), bool))
-    return Labelled(name, found.size, objects, found.scores)
-
-
-@contextmanager
-def csv_writer(folder: Path) -> Iterator[Writer]:
-    def write(image_id: int, name: str, found: Prediction) -> None:
-        rows.writerows(
-            [image_id, csv_cell(name), csv_cell(found.classes[label]), score, *box]
-            for label, score, box in _rows(found)
-        )
-
-    with whole(folder / CSV) as file:
-        rows = csv.writer(file)
-        rows.writerow(["image_id", "image", "class", "score", "x0", "y0", "x1", "y1"])
-        yield write
-
-
-@contextmanager
-def picture_writer(folder: Path, decoding: Decoding) -> Iterator[Writer]:
+def picture_writer(folder: Path, decoding: Decoding) -> Iterator[Callable[..., None]]:
     """Draw on other threads, and wait for them before work can pile up."""
     pending: deque[Future[None]] = deque()
 
@@ -83,14 +84,12 @@ def _reserve(folder: Path, image_id: int, name: str) -> Path:
 
 def _draw(found: Prediction, path: Path, decoding: Decoding) -> None:
     assert found.path
-    # Worst first, so that the best detections' captions end up on top.
-    boxes, labels, scores = found.boxes[::-1], found.labels[::-1], found.scores[::-1]
-    picture = draw_boxes(
-        read_image(found.path, None, decoding), boxes, found.classes, labels, scores
+    Picture.fromarray(drawn(read_image(found.path, None, decoding), found)).save(
+        path, "JPEG", quality=90
     )
-    Picture.fromarray(picture).save(path, "JPEG", quality=90)
 
 
-def _rows(found: Prediction) -> Iterator[tuple[int, float, list[float]]]:
-    columns = found.labels, found.scores.round(6), found.boxes.round(2)
-    return zip(*(column.tolist() for column in columns), strict=True)
+def drawn(image: Image, found: Prediction) -> Image:
+    # Worst first, so that the best detections get their captions.
+    boxes, labels, scores = found.boxes[::-1], found.labels[::-1], found.scores[::-1]
+    return draw_boxes(image, boxes, found.classes, labels, scores)

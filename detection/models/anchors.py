@@ -29,6 +29,7 @@ class AnchorDetector(Detector):
     """A detector with anchors on the levels of a feature pyramid."""
 
     usual_levels: ClassVar[tuple[int, int]] = (3, 7)
+    takes_any_size = True
 
     @staticmethod
     @abstractmethod

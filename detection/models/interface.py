@@ -13,8 +13,6 @@ from torchvision.ops import batched_nms
 from detaug.detection.data.loader import Batch
 from detaug.detection.settings import DETECTORS, ModelSettings, Section, TrainSettings
 
-NMS_IOU = 0.5
-
 
 class ImageDetections(NamedTuple):
     """Best first."""
@@ -32,6 +30,8 @@ class Detector(nn.Module, ABC):
     recipe_changes: ClassVar[dict[str, Any]] = {}  # to a recipe that is for another detector
     backbone_names: ClassVar[tuple[str, ...]] = ("backbone.body.",)  # within its weights' names
     leaves_weights_unused: ClassVar[bool] = False  # in some steps
+    takes_any_size = False  # whether it detects as well in images larger than it was trained on
+    nms_iou = 0.5
 
     @classmethod
     def fit(cls, settings: ModelSettings, objects: NDArray[np.float64]) -> ModelSettings:
@@ -77,8 +77,8 @@ def detector(name: str) -> Callable[[Kind], Kind]:
     return register
 
 
-def suppress(found: ImageDetections, limit: int) -> ImageDetections:
+def suppress(found: ImageDetections, limit: int, iou: float) -> ImageDetections:
     """Non-maximum suppression within each class."""
     with torch.autocast(found.boxes.device.type, enabled=False):
-        keep = batched_nms(*found, NMS_IOU)[:limit]
+        keep = batched_nms(*found, iou)[:limit]
     return ImageDetections(*(values[keep] for values in found))

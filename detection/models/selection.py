@@ -27,8 +27,10 @@ def best_by_level(
     return torch.cat(tops, 1), place // classes, place % classes
 
 
-def by_image(found: ImageDetections, passed: Tensor, limit: int) -> list[ImageDetections]:
+def by_image(
+    found: ImageDetections, passed: Tensor, limit: int, iou: float
+) -> list[ImageDetections]:
     """Share out the rows that the (B, K) mask `passed` picked, and suppress within each image."""
     counts = passed.sum(1).cpu().unbind()
     columns = (values.split(counts) for values in found)
-    return [suppress(ImageDetections(*image), limit) for image in zip(*columns, strict=True)]
+    return [suppress(ImageDetections(*image), limit, iou) for image in zip(*columns, strict=True)]

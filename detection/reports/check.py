@@ -1,6 +1,5 @@
 """Describe a data set: in full for `check`, and in a few lines for `train`."""
 
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from detaug.detection.reports.tables import ReportTable
 from detaug.detection.terminal import printable, stdout
 
 _EXAMPLES = 5  # findings shown of each kind
+_KEYS = ("level", "kind", "file", "message", "count")
 _STYLES = {"error": "red", "warning": "yellow", "note": "dim"}
 
 
@@ -26,13 +26,17 @@ def document(dataset: Dataset, image_size: int) -> dict[str, Any]:
         "classes": list(dataset.classes),
         "image_size": image_size,
         "splits": {name: _figures(split, image_size) for name, split in dataset.splits.items()},
-        "findings": [asdict(finding) for group in by_kind(dataset.findings) for finding in group],
+        "findings": [
+            {key: getattr(finding, key) for key in _KEYS}
+            for group in by_kind(dataset.findings)
+            for finding in group
+        ],
     }
 
 
 def show(dataset: Dataset, image_size: int, *, everything: bool) -> None:
     """Print the report; without `everything`, only the first findings of each kind."""
-    for table in _tables(dataset, image_size) if dataset.splits else ():
+    for table in tables(dataset, image_size) if dataset.splits else ():
         table.show()
     for group in by_kind(dataset.findings):
         level, shown = group[0].level, group if everything else group[:_EXAMPLES]
@@ -45,7 +49,7 @@ def show(dataset: Dataset, image_size: int, *, everything: bool) -> None:
     stdout.print(f"{', '.join(tally)}." if dataset.findings else "Nothing to repair or report.")
 
 
-def _tables(dataset: Dataset, image_size: int) -> list[ReportTable]:
+def tables(dataset: Dataset, image_size: int) -> list[ReportTable]:
     figures = {name: _figures(split, image_size) for name, split in dataset.splits.items()}
     counts = ("images", "empty_images", "boxes", "ignored_boxes", "most_boxes")
     rows = [

@@ -10,7 +10,9 @@ import numpy as np
 
 from detaug.augment import load
 from detaug.detection.data.checks.class_names import mirror_labels
-from detaug.detection.data.samples import Samples, needed_long_side, network_labels
+from detaug.detection.data.samples import Samples, network_labels
+from detaug.detection.data.scale import Scale
+from detaug.detection.data.windows import decoded_sides, training_source
 from detaug.detection.drawing import draw_boxes
 from detaug.detection.evaluation.statistics import Gain
 from detaug.detection.experiments.comparison import Comparison, Row, data_name, model_name
@@ -140,14 +142,18 @@ def _names(comparison: Comparison) -> list[str]:
 
 def sample_pictures(row: Row) -> list[str]:
     """The same training images for every policy, as the network sees them."""
-    split, size = row.train, row.arm.config.data.image_size
+    split, scale = row.train, Scale.of(row.train, row.arm.config.data)
+    size = scale.input_px
     mirrored = mirror_labels(split.classes, row.arm.config.data.mirror_classes)
     pipeline = load(row.arm.config.augment, size, mirror_labels=mirrored)
-    samples = Samples(split, needed_long_side(size, pipeline.max_zoom))
+    samples = training_source(
+        Samples(split, decoded_sides(split.sizes, scale, pipeline.max_zoom)), scale
+    )
     labelled = np.flatnonzero(np.diff(split.offsets))
     pictures = []
     for image in labelled[:: max(1, len(labelled) // _SAMPLES)][:_SAMPLES]:
-        sample = pipeline.run(samples[image], np.random.default_rng(image), others=samples.draw)
+        rng = np.random.default_rng(image)
+        sample = pipeline.run(samples.cut(image, rng), rng, others=samples.draw)
         pixels = cv2.resize(sample.image, (_SAMPLE_PX, _SAMPLE_PX), interpolation=cv2.INTER_AREA)
         boxes = sample.boxes * _SAMPLE_PX / size
         pictures.append(

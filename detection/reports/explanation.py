@@ -1,12 +1,15 @@
 """The page that explains a score: precision against recall, confusions and the worst images."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from detaug.detection.data.checks.findings import FileError
+from detaug.detection.data.sampler import fitted
 from detaug.detection.drawing import draw_boxes
 from detaug.detection.evaluation.matching import best_threshold, match
 from detaug.detection.evaluation.mistakes import NOTHING, Mistakes, outcomes
@@ -19,7 +22,8 @@ from detaug.detection.reports.scores import points
 from detaug.detection.reports.tables import ReportTable
 
 MAX_CLASSES = 23  # in one plot; the tables list all
-WORST_IMAGES = 8
+WORST_IMAGES, CROPS = 8, 24  # the crops are for each kind of mistake
+_CROP_PX, _CONTEXT = 384, 2.5  # a crop shows so many times its box
 _PICTURE_PX = 420
 _RECALLS = np.linspace(0, 1, 101)
 
@@ -58,11 +62,16 @@ def _detector(evaluation: Evaluation) -> dict[str, Any]:
     split, scores = evaluation.split, evaluation.scores
     threshold = best_threshold(split, evaluation.detections)
     result = outcomes(split, evaluation.detections, threshold)
+    counts = {kind: int(rows.sum()) for kind, rows in result.kinds().items()}
+    found = counts["found"]
     return {
         "name": evaluation.name,
         "score": f"{points(scores.map)} by {PROTOCOLS[scores.protocol]} on {evaluation.scored_on}",
         "threshold": f"{threshold:.3g}",
-        "counts": {kind: int(rows.sum()) for kind, rows in result.kinds().items()},
+        "counts": counts,
+        "precision": _share(found, found + counts["wrong class"] + counts["false alarm"]),
+        "recall": _share(found, found + counts["wrong class"] + counts["missed"]),
+        "crops": _crops(evaluation, result),
         "confusion": _confusion(result, split.classes),
         "mistakes": _mistakes(result, split.classes),
         "worst": [
@@ -70,6 +79,52 @@ def _detector(evaluation: Evaluation) -> dict[str, Any]:
             for image in result.worst_images(WORST_IMAGES)
         ],
     }
+
+
+def _share(part: int, whole: int) -> str:
+    return f"{part / whole:.1%}" if whole else "n/a"
+
+
+def _crops(evaluation: Evaluation, result: Mistakes) -> dict[str, list[tuple[str, str]]]:
+    """Of each kind of mistake, some close-ups: the surest detections, and the largest misses."""
+    split, sizes = evaluation.split, (result.boxes[:, 2:] - result.boxes[:, :2]).max(1, initial=0)
+    chosen = {}
+    for kind, marked in result.kinds().items():
+        rows = np.flatnonzero(marked & (kind != "found"))
+        weight = sizes if kind == "missed" else result.scores
+        chosen[kind] = rows[np.argsort(-weight[rows], kind="stable")[:CROPS]].tolist()
+    crops, wanted = dict[int, str](), [row for rows in chosen.values() for row in rows]
+    for image in np.unique(result.images[wanted]).tolist():
+        rows = np.compress(result.images[wanted] == image, wanted)
+        detail = split.sizes[image].max() * _CROP_PX / (_CONTEXT * sizes[rows].min())
+        with suppress(FileError):
+            pixels = split.image(image, int(max(detail, _CROP_PX)))
+            zoom = max(pixels.shape[:2]) / split.sizes[image].max()
+            crops |= {row: _crop(pixels, result.boxes[row] * zoom) for row in rows}
+
+    def caption(row: int) -> str:
+        truth, guess = result.truths[row], result.guesses[row]
+        words = [split.classes[truth]] if truth != NOTHING else []
+        words += [f"{split.classes[guess]} {result.scores[row]:.2f}"] if guess != NOTHING else []
+        return f"{' detected as '.join(words)}, in {split.path(result.images[row]).name}"
+
+    return {
+        kind: pictures
+        for kind, rows in chosen.items()
+        if (pictures := [(crops[row], caption(row)) for row in rows if row in crops])
+    }
+
+
+def _crop(image: NDArray[np.uint8], box: NDArray[np.float64]) -> str:
+    size, centre = np.array(image.shape[1::-1]), (box[:2] + box[2:]) / 2
+    sides = np.minimum(max(_CONTEXT * (box[2:] - box[:2]).max(), 48), size).astype(int)
+    corner = (centre - sides / 2).clip(0, size - sides).astype(int)
+    (x, y), shape = corner, fitted(sides, _CROP_PX)
+    close = Image.fromarray(image[y : y + sides[1], x : x + sides[0]]).resize(shape.tolist())
+    inside = (box - np.tile(corner, 2)) * np.tile(shape / sides, 2)
+    return image_uri(
+        draw_boxes(np.asarray(close), np.add(inside, (-3, -3, 3, 3)), [""], [0], marked=True)
+    )
 
 
 def _confusion(result: Mistakes, classes: Sequence[str]) -> str:
@@ -87,10 +142,13 @@ def _mistakes(result: Mistakes, classes: Sequence[str]) -> ReportTable:
     counts = np.array(
         [np.bincount(labels[rows], minlength=len(classes)) for rows in kinds.values()]
     )
+    guessed = np.bincount(result.guesses[result.guesses != NOTHING], minlength=len(classes))
     rows = [
-        [name, *map(str, row)] for name, row in zip(classes, counts.T, strict=True) if row.any()
+        [name, *map(str, row), _share(row[0], guesses), _share(row[0], row[:3].sum())]
+        for name, row, guesses in zip(classes, counts.T, guessed, strict=True)
+        if row.any() or guesses
     ]
-    return ReportTable("By class", ["class", *kinds], rows)
+    return ReportTable("By class", ["class", *kinds, "precision", "recall"], rows)
 
 
 def _image(

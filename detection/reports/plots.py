@@ -122,6 +122,22 @@ def count_plot(
         return _svg(figure)
 
 
+def places_plot(panels: Mapping[str, NDArray[np.float64]]) -> str:
+    """Shade where (n, 2) points lie, as shares of an image's width and height."""
+    columns = min(len(panels), 4)
+    rows = -(-len(panels) // columns)
+    with _figure(2.5 * columns, 2.2 * rows) as figure:
+        for number, (title, points) in enumerate(panels.items(), 1):
+            counts = np.histogram2d(
+                points[:, 1], points[:, 0], bins=(12, 16), range=((0, 1), (0, 1))
+            )[0]
+            axes = figure.add_subplot(rows, columns, number, xticks=[], yticks=[])
+            axes.imshow(counts, cmap="Blues", vmin=0, interpolation="none")
+            axes.set_title(f"{_label(title, 20)} ({len(points):,})")
+            axes.spines[:].set(visible=True, color="#c5cbd5")
+        return _svg(figure)
+
+
 @contextmanager
 def _figure(width_inches: float, height_inches: float) -> Iterator[Figure]:
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():

@@ -6,7 +6,9 @@ from detaug.detection.reports.tables import ReportTable
 
 
 def prediction_table(tally: PredictionSummary) -> ReportTable:
-    title = f"{counted(tally.per_class.total(), 'detection')} in {counted(tally.images, 'image')}"
+    counts = {"image": tally.images - tally.frames, "frame": tally.frames}
+    seen = " and ".join(counted(count, noun) for noun, count in counts.items() if count)
+    title = f"{counted(tally.per_class.total(), 'detection')} in {seen}"
     rows = [[name, f"{count:,}"] for name, count in tally.per_class.most_common() if count]
     notes = [f"Scores of {tally.threshold:.3g} and above; --threshold changes that."]
     if tally.empty:

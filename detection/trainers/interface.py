@@ -11,7 +11,7 @@ from detaug.detection.config import Config
 from detaug.detection.data.index import Split
 from detaug.detection.data.training_data import TrainingData
 from detaug.detection.evaluation.detections import Detections
-from detaug.detection.inference.predictor import Reader
+from detaug.detection.inference.passes import Reader
 from detaug.detection.training.identity import Identity, run_identity
 
 OWN_TRAINER = "detaug"

@@ -8,7 +8,8 @@ from detaug.detection.data.index import Split
 from detaug.detection.devices import explaining_memory
 from detaug.detection.evaluation.detections import Detections
 from detaug.detection.inference.checkpoints import Checkpoint
-from detaug.detection.inference.predictor import Predictor, Reader
+from detaug.detection.inference.passes import Reader
+from detaug.detection.inference.predictor import Predictor
 from detaug.detection.trainers.interface import OWN_TRAINER, Cost, Job, trainer
 from detaug.detection.trainers.timing import measured
 from detaug.detection.training import run
@@ -40,7 +41,7 @@ class OwnLoop:
 
     def prepare(self, job: Job) -> None:
         run.decoded_images(job.config, job.data)
-        job.data.samples(job.config.data.image_size, training=False)
+        job.data.validation_samples(job.config.data)
 
     def train(self, job: Job, folder: Path, start: Path | None) -> dict[str, Any]:
         config = job.config

@@ -30,7 +30,7 @@ from detaug.detection.data.index import Split
 from detaug.detection.devices import choose_compute
 from detaug.detection.evaluation.detections import Detections, in_image_order
 from detaug.detection.evaluation.scoring import detection_limit
-from detaug.detection.inference.predictor import Reader
+from detaug.detection.inference.passes import Reader
 from detaug.detection.outputs import write
 from detaug.detection.progress import progress_bar
 from detaug.detection.trainers.interface import Cost, Job, trainer
@@ -66,6 +66,11 @@ class Ultralytics:
     def try_out(self, job: Job) -> Cost:
         if job.devices > 1 or job.config.start_from:
             raise InputError("--trainer ultralytics takes neither --devices nor --from.")
+        if job.data.scale(job.config.data).window:
+            raise InputError(
+                "Ultralytics trains on whole images, and this recipe would cut windows from these. "
+                "Set data.window=null, and data.image_size to the size that you deploy."
+            )
         device, side = choose_compute(job.config.train.device).device, _side(job)
         with _library() as library:
             network = self._load(library).model.to(device).train().requires_grad_()
@@ -81,7 +86,7 @@ class Ultralytics:
 
     def prepare(self, job: Job) -> None:
         job.data.samples(_side(job), training=True)
-        job.data.samples(job.config.data.image_size, training=False)
+        job.data.validation_samples(job.config.data)
 
     def train(self, job: Job, folder: Path, start: Path | None) -> dict[str, Any]:
         config, scratch = job.config, folder.resolve() / SCRATCH

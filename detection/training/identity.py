@@ -12,6 +12,7 @@ from detaug.augment.policies import all_steps, policy_essence
 from detaug.augment.registry import OPS
 from detaug.detection.config import Config, setting_fields
 from detaug.detection.data.contents import content_hash
+from detaug.detection.data.scale import Scale
 from detaug.detection.data.training_data import TrainingData
 from detaug.detection.devices import choose_compute
 from detaug.detection.inference.checkpoints import LAST
@@ -34,11 +35,20 @@ def run_identity(config: Config, data: TrainingData) -> Identity:
     """The settings that change the result, the policy, the data's content and plugged-in code."""
     devkit = config.eval.metric != "coco" and data.val.inclusive
     scoring = {"counting both end pixels": True} if devkit else {}
-    return config_identity(config) | data.identity | scoring
+    return (
+        config_identity(config) | data.identity | scoring | scale_identity(data.scale(config.data))
+    )
+
+
+def scale_identity(scale: Scale) -> Identity:
+    """What the window settings came to: a run that needs none is the run without them."""
+    sizes = f"{scale.window} px from {scale.long_side}" + f" for {scale.usual_px}" * scale.absolute
+    return {"data.window": sizes} if scale.window else {}
 
 
 def config_identity(config: Config) -> Identity:
     settings = config.flat() | {"augment": policy_essence(config.augment)}
+    del settings["data.window"], settings["data.window_scale"]
     for key in FILE_KEYS:
         if isinstance(given := settings[key], str) and (path := Path(given)).is_absolute():
             path = path / LAST if path.is_dir() else path

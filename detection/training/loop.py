@@ -98,11 +98,13 @@ class Loop:
         if ranks.count > 1:  # BatchNorm statistics differ by rank, and the leader's are saved
             for buffer in state.scored.buffers():
                 torch.distributed.broadcast(buffer, 0)
-        samples = self.data.samples(config.data.image_size, training=False)
+        samples = self.data.validation_samples(config.data)
         compute = choose_compute(
             str(state.compute.device), inference_precision(config.train.precision)
         )
-        predictor = Predictor(state.scored.eval(), config, split.classes, 0, compute)
+        predictor = Predictor(
+            state.scored.eval(), config, split.classes, 0, compute, scale=self.template.scale
+        )
         found = in_image_order(
             ranks.gather(predictor.detect(split, read=samples.image, share=ranks.share))
         )

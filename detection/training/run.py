@@ -15,9 +15,10 @@ from detaug.augment.errors import InputError
 from detaug.detection.config import Config
 from detaug.detection.data.checks.survey import thin_boxes
 from detaug.detection.data.loader import BatchLoader
-from detaug.detection.data.sampler import BatchSampler, canvas_for
-from detaug.detection.data.samples import Samples, needed_long_side
+from detaug.detection.data.sampler import BatchSampler
+from detaug.detection.data.samples import Samples
 from detaug.detection.data.training_data import TrainingData
+from detaug.detection.data.windows import decoded_sides, training_canvases, training_source
 from detaug.detection.devices import Compute, choose_compute, explaining_memory
 from detaug.detection.inference.checkpoints import Checkpoint
 from detaug.detection.machine import usable_cores
@@ -40,6 +41,7 @@ from detaug.detection.training.state import TrainState
 log = logging.getLogger(__name__)
 
 SHARED_MEMORY = Path("/dev/shm")
+_QUICK_TO_DECODE_PX = 1024
 LESS_MEMORY = (
     "Lower train.micro_batch_size (the images handled at once; the batch stays the same), "
     "or data.image_size."
@@ -116,17 +118,20 @@ def check_devices(config: Config, ranks: Ranks) -> Compute:
 
 
 def decoded_images(config: Config, data: TrainingData) -> Samples:
-    size = config.data.image_size
-    return data.samples(needed_long_side(size, load(config.augment).max_zoom), training=True)
+    """Images that windows are cut from are decoded once, even if they must wait on disk."""
+    scale = data.scale(config.data)
+    sides = decoded_sides(data.train.sizes, scale, load(config.augment).max_zoom)
+    large = bool(scale.window) and data.train.sizes.max() > _QUICK_TO_DECODE_PX
+    return data.samples(sides, training=True, spill=large)
 
 
 def batch_loader(config: Config, data: TrainingData, compute: Compute, ranks: Ranks) -> BatchLoader:
-    size, settings = config.data.image_size, config.train
-    sizes = np.ones_like(data.train.sizes) if config.data.square else data.train.sizes
+    scale, square, settings = data.scale(config.data), config.data.square, config.train
+    canvases = training_canvases(data.train.sizes, scale, square)
     return BatchLoader(
-        decoded_images(config, data),
-        load(config.augment, size, mirror_labels=data.mirrored),
-        BatchSampler(canvas_for(sizes, size), settings.batch_size, config.seed),
+        training_source(decoded_images(config, data), scale, square),
+        load(config.augment, scale.input_px, mirror_labels=data.mirrored),
+        BatchSampler(canvases, settings.batch_size, config.seed),
         total=settings.steps(len(data.train)),
         share=ranks.share,
         micro_batch_size=settings.micro_batch_size,
@@ -169,8 +174,11 @@ def _prepare(
         require_same_run(folder, earlier, config, identity)
     saved = earlier.training if earlier else None
     loader = batch_loader(config, data, compute, ranks)
-    zoom = max(1.0, np.mean(config.augment["scale"]))
-    if thin := thin_boxes(data.train, config.data.image_size, config.augment["min_side_px"], zoom):
+    zoom, scale = max(1.0, np.mean(config.augment["scale"])), data.scale(config.data)
+    sides = scale.long_sides(data.train.sizes)
+    if thin := thin_boxes(
+        data.train, scale.long_side, config.augment["min_side_px"], zoom * sides / scale.long_side
+    ):
         log.warning(thin)
     architecture, model = (
         (earlier.architecture, earlier.detector()) if earlier else starting_model(config, data)
@@ -195,5 +203,6 @@ def _prepare(
         0,
         data.train.decoding,
         data.seen,
+        scale,
     )
     return Loop(template, identity, data, loader, state, training_log, folder, workers)

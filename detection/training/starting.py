@@ -59,7 +59,7 @@ def inherited_images(config: Config) -> SeenImages | None:
 
 def starting_model(config: Config, data: TrainingData) -> tuple[ModelSettings, Detector]:
     """Return the resolved architecture and the model, which the seed alone decides."""
-    objects, classes = data.object_sizes(config.data.image_size), data.train.classes
+    objects, classes = data.object_sizes(config.data), data.train.classes
     if config.start_from is None:
         architecture = resolve(config.model, objects)
         torch.manual_seed(config.seed)

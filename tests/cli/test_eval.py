@@ -87,7 +87,8 @@ def test_the_written_files_explain_the_score_and_keep_names_as_text(detaug, labe
     assert HOSTILE[0] in page.text
     assert "val_00001.jpg: found" in page.text
     assert "missed 1, wrong class 0, false alarm 0" in page.text
-    assert len(page.photos) == 3
+    assert len(page.photos) == 1 + 3 and "Missed: the 1 largest of 1" in page.text
+    assert "its precision is 100.0% and its recall" in page.text
     assert HOSTILE[2] in page.plots[0]
     assert "(missed)" in page.plots[1]
     assert "<script>" not in (tmp_path / "out" / "scores.md").read_text(encoding="utf-8")

@@ -29,6 +29,7 @@ def commands(tiny, trained, shapes, tmp_path):
             "",
         ),
         "apply": (["apply", "v0", "--data", shapes], ""),
+        "check": (["check", shapes], "page.html"),
         "export": (["export", trained], "model.onnx"),
         "preview": (["preview", "--data", shapes, "--audit-draws", 0, "--rows", 1], "photo.png"),
         "policy import": (

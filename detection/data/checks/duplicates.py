@@ -57,7 +57,8 @@ def with_copies_agreeing(
             own |= dict.fromkeys(images, _every_object_once(split, images))
             others = ", ".join(split.path(image).name for image in images[1:])
             message = f"{others} is the same picture with other boxes; each gets every object once."
-            findings.warn("image-labelled-twice", split.path(images[0]), message, len(images))
+            files = list(map(split.path, images))
+            findings.warn("image-labelled-twice", files[0], message, len(images), files[:3])
     if not own:
         return split
     taken = [own.get(i, np.arange(*split.offsets[i : i + 2])) for i in range(len(split))]

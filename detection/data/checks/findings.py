@@ -1,7 +1,7 @@
 """What reading a data set repaired, doubted or could not do."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -18,6 +18,9 @@ class Finding:
     file: str
     message: str
     count: int = 1  # the boxes or images that it stands for
+    # For a picture: the images that it is about, where `file` is not one, and a box in them.
+    images: tuple[str, ...] = field(default=(), compare=False)
+    box: tuple[float, ...] = field(default=(), compare=False)
 
     def __str__(self) -> str:
         return f"{self.file}: {self.message}"
@@ -27,8 +30,17 @@ class Findings(list[Finding]):
     def error(self, kind: str, file: Path | str, message: str, count: int = 1) -> None:
         self.append(Finding("error", kind, str(file), message, count))
 
-    def warn(self, kind: str, file: Path | str, message: str, count: int = 1) -> None:
-        self.append(Finding("warning", kind, str(file), message, count))
+    def warn(
+        self,
+        kind: str,
+        file: Path | str,
+        message: str,
+        count: int = 1,
+        images: Iterable[Path | str] = (),
+        box: Iterable[float] = (),
+    ) -> None:
+        shown = tuple(map(str, images)), tuple(box)
+        self.append(Finding("warning", kind, str(file), message, count, *shown))
 
     def note(self, kind: str, file: Path | str, message: str, count: int = 1) -> None:
         self.append(Finding("note", kind, str(file), message, count))

@@ -38,10 +38,11 @@ def report_shared_sources(dataset: Dataset, train: Split, val: Split, findings: 
     links = related(dataset, both, names, Fingerprints.of(both, dataset.probes))
     leaders = np.array(components(len(both), *links.values()))[len(train) :]
     if len(shared := np.flatnonzero(leaders < len(train))):
-        example = f"{val.path(int(shared[0])).name} with {train.path(leaders[shared[0]]).name}"
+        pair = val.path(int(shared[0])), train.path(leaders[shared[0]])
+        example = f"{pair[0].name} with {pair[1].name}"
         message = (
             f"{len(shared):,} of the {counted(len(val), 'image')} of {val.name!r} share a photo or "
             f"a clip with {train.name!r} ({counted(len(set(leaders[shared])), 'source')}), such as "
             f"{example}. The splits are kept as they are, so scores may be optimistic."
         )
-        findings.warn("sources-shared", dataset.path, message, len(shared))
+        findings.warn("sources-shared", dataset.path, message, len(shared), pair)

@@ -40,7 +40,9 @@ def repair(raw: RawSplit, findings: Findings) -> RawSplit:
             corners = ", ".join(f"{value:.6g}" for value in written[row])
             box = f"{split.classes[split.labels[row]]!r} box ({corners})"
             where = f"{split.path(image).name} ({sizes[image, 0]} x {sizes[image, 1]})"
-            findings.append(Finding(level, kind, raw.sources[image], f"{box} in {where} {what}"))
+            shown = (str(split.path(image)),), tuple(written[row])
+            message = f"{box} in {where} {what}"
+            findings.append(Finding(level, kind, raw.sources[image], message, 1, *shown))
 
     report("warning", "box-missing", ~finite, "has no usable numbers; dropped.")
     report("warning", "box-inverted", inverted, f"ends before it starts; dropped. {_MIX_UP}")
@@ -84,7 +86,7 @@ def _sizes(raw: RawSplit, findings: Findings) -> NDArray[np.int32]:
             f"{split.path(image).name} is {real[0]} x {real[1]}, not {sizes[image, 0]} x "
             f"{sizes[image, 1]} as declared; the boxes are kept as they are."
         )
-        findings.warn("size-wrong", raw.sources[image], message)
+        findings.warn("size-wrong", raw.sources[image], message, images=[split.path(image)])
         sizes[image] = real
     return sizes
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 from itertools import product
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from detaug.augment.errors import InputError
 from detaug.detection.data.checks.class_names import mirror_pairs
@@ -74,13 +74,13 @@ def _try_choosing(dataset: Dataset, image_size: int, findings: Findings) -> None
         findings.note("pixels", dataset.path, sentence)
 
 
-def thin_boxes(split: Split, image_size: int, min_side_px: float = 1, zoom: float = 1) -> str:
+def thin_boxes(split: Split, image_size: int, min_side_px: float = 1, zoom: ArrayLike = 1) -> str:
     """Say how many boxes training will drop as too thin, and refuse if that is all of them."""
-    sides = scaled_sides(split, image_size * zoom)
+    sides = scaled_sides(split, np.multiply(image_size, zoom))
     if not (thin := len(thin_sides := sides[sides < min_side_px])):
         return ""
     enough = np.ceil(image_size * 2 * min_side_px / np.quantile(thin_sides, _MANY) / 32) * 32
-    remedy = f"data.image_size={enough:.0f}" if enough <= 4096 else "cutting the images into tiles"
+    remedy = f"data.image_size={enough:.0f}" if enough <= 4096 else "data.window=auto"
     message = (
         f"{thin:,} of the {len(sides):,} boxes of {split.name!r} are under {min_side_px:g} px "
         f"across at image size {image_size}, so training drops them (min_side_px); {remedy} "
@@ -95,12 +95,14 @@ def class_counts(split: Split) -> NDArray[np.int64]:
     return np.bincount(split.labels[split.labels != IGNORED], minlength=len(split.classes))
 
 
-def scaled_sides(split: Split, image_size: float) -> NDArray[np.float64]:
+def scaled_sides(split: Split, image_size: ArrayLike) -> NDArray[np.float64]:
     """Return the shorter side of each box that counts, once its image's long side is scaled."""
     long_sides = split.sizes.max(axis=1)[split.owners]
     rows = ~split.ignored & (long_sides > 0)
     sides = (split.boxes[rows, 2:] - split.boxes[rows, :2]).min(axis=1)
-    return np.asarray(sides * image_size / long_sides[rows])
+    return np.asarray(
+        sides * np.broadcast_to(image_size, len(split))[split.owners[rows]] / long_sides[rows]
+    )
 
 
 def report_missing_classes(dataset: Dataset, split: Split, findings: Findings) -> None:
@@ -134,7 +136,10 @@ def report_small_objects(
         if small > _MANY * len(sides):
             enough = np.ceil(image_size * MIN_SIDE_PX / np.quantile(sides, _MANY) / 32) * 32
             remedy = f"data.image_size={enough:.0f} would lift {1 - _MANY:.0%} to that size."
-            findings.warn("objects-small", dataset.path, f"{message} {remedy}", small)
+            remedy += " data.window=auto, as in `quick`, enlarges them at no cost a step."
+            real = ~split.ignored & (split.sizes.max(1) > 0)[split.owners]
+            most = split.path(int(np.bincount(split.owners[real][sides < MIN_SIDE_PX]).argmax()))
+            findings.warn("objects-small", dataset.path, f"{message} {remedy}", small, [most])
         else:
             findings.note("objects-small", dataset.path, message, small)
 
@@ -142,9 +147,9 @@ def report_small_objects(
 def _report_repeated_boxes(split: Split, findings: Findings) -> None:
     rows = np.column_stack([split.owners, split.labels, split.boxes])[split.labels != IGNORED]
     distinct, counts = np.unique(rows, axis=0, return_counts=True)
-    for (image, label, *_), count in zip(distinct[counts > 1], counts[counts > 1], strict=True):
+    for (image, label, *box), count in zip(distinct[counts > 1], counts[counts > 1], strict=True):
         message = f"one {split.classes[int(label)]!r} box is written {count} times; all are kept."
-        findings.warn("box-repeated", split.path(int(image)), message, int(count) - 1)
+        findings.warn("box-repeated", split.path(int(image)), message, int(count) - 1, box=box)
 
 
 def _report_turned(split: Split, headers: list[Header | FileError], findings: Findings) -> None:
@@ -172,4 +177,4 @@ def _report_leaks(dataset: Dataset, findings: Findings) -> None:
                 reported.add((path, other.name))
                 where = "" if twin == path else f", as {twin}"
                 message = f"this image of {other.name!r} is also in {train.name!r}{where}."
-                findings.warn("leak", path, message)
+                findings.warn("leak", path, message, images=[twin, path])

@@ -108,6 +108,7 @@ def _spellings(name: str) -> Iterator[str]:
     yield f"{name}.jpg"  # the stem of photo.png.jpg
     plain = unquote(name.partition("?d=")[2] or name.partition("?")[0]).rpartition("/")[2]
     yield plain
+    yield plain.replace("\xa0", " ")  # as pasted through a spreadsheet
     yield _UPLOAD_PREFIX.sub("", plain)
 
 

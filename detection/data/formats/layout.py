@@ -8,8 +8,13 @@ from detaug.augment.errors import InputError, existing
 from detaug.detection.data.checks.findings import FileError, Findings
 from detaug.detection.data.formats.coco.document import is_coco
 from detaug.detection.data.formats.coco.reader import read_coco
+from detaug.detection.data.formats.cvat import CVAT
 from detaug.detection.data.formats.finder import ImageFinder
+from detaug.detection.data.formats.label_studio import LABEL_STUDIO
+from detaug.detection.data.formats.labelme import LABELME
+from detaug.detection.data.formats.listed import ListedFormat, read_listed
 from detaug.detection.data.formats.raw import RawSplit, choosing
+from detaug.detection.data.formats.spreadsheet import CSV
 from detaug.detection.data.formats.voc import is_voc, read_voc
 from detaug.detection.data.formats.yolo.config import (
     YoloConfig,
@@ -18,12 +23,17 @@ from detaug.detection.data.formats.yolo.config import (
     read_config,
 )
 from detaug.detection.data.formats.yolo.reader import read_yolo
+from detaug.detection.data.names import role
 from detaug.detection.data.tree import is_image, read_lines, scan, with_suffix
 
 _CONFIGS = (".yaml", ".yml", ".data")
 _ANNOTATION_FOLDER = re.compile(r"ann|label|gts?$|xml|json", re.IGNORECASE)
 _FEW = 4  # sibling folders: one for each split, and one more
-_FORMATS = "detaug reads COCO JSON, Pascal VOC XML (a file an image) and YOLO text files"
+_LISTED = (LABELME, LABEL_STUDIO, CVAT, CSV)
+_FORMATS = (
+    "detaug reads COCO JSON, Pascal VOC XML, YOLO text files, CSV with one box a row, LabelMe, "
+    "CVAT's XML and Label Studio's JSON"
+)
 
 
 def read_raw_splits(
@@ -40,12 +50,19 @@ def read_raw_splits(
         return format_, raws
     if path.suffix.lower() in _CONFIGS:
         return "yolo", _read_configured(read_config(path), path.parent, images, findings)
+    if not (path.suffix.lower() == ".json" and is_coco(path)) and (listed := _listed([str(path)])):
+        files = [] if images else scan(path.parent, 4)
+        return _read_listed(*listed, path.parent, files, images, findings)
     if path.suffix.lower() == ".json":
         finder = _finder(path.parent, [] if images else scan(path.parent, 4), images, beside=True)
         return "coco", read_coco([path], path.parent, finder, findings)
     archive = path.suffix.lower() in (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar")
-    remedy = "unpack it, and give" if archive else "give"
-    raise FileError(path, f"{remedy} the data set's folder, its COCO JSON file or its data.yaml.")
+    if archive or path.suffix.lower() in (".xml", ".txt") or is_image(path.name):
+        remedy = "unpack it, and give" if archive else "give"
+        raise FileError(
+            path, f"{remedy} the data set's folder, its annotation file or its data.yaml."
+        )
+    raise FileError(path, f"its format is unknown. {_FORMATS}.")
 
 
 def _absolute(path: Path, what: str) -> Path:
@@ -79,10 +96,17 @@ def _read_folder(
         for file in jsons:
             findings.note("file-passed-over", file, "passed over: it holds scored detections.")
         jsons = []
+    if not (config or xmls or any(finder.knows(file.stem) for file in texts)) and (
+        listed := _listed(files)
+    ):
+        return _read_listed(*listed, root, files, images, findings)
     if config and not (jsons or xmls):
         return "yolo", _read_configured(read_config(config), root, images, findings)
     if xmls:
         _passed_over(jsons + yolo, "VOC", findings)
+        if tables := [f for f in with_suffix(files, ".csv") if role(f.stem) and CSV.recognises(f)]:
+            message = "passed over, as the folder also holds VOC files. For its splits, give "
+            findings.note("file-passed-over", tables[0], message + choosing(tables[0].parent))
         if root.name == "Annotations" and (root.parent / "ImageSets").is_dir():
             texts += _texts(scan(root.parent / "ImageSets"))
         return "voc", read_voc(xmls, texts, root, finder, findings, voc_origin)
@@ -90,10 +114,47 @@ def _read_folder(
         if not any(map(is_names_file, texts)):  # a labels folder, with the class list beside it
             texts += filter(is_names_file, _texts(scan(root.parent, 0))) if beside else []
         return "yolo", read_yolo(texts, None, root, finder, findings)
-    unread = with_suffix(files, ".json", ".xml", ".csv", ".zip", ".tfrecord")
-    verdict = "is none of these" if unread and unread[0].stat().st_size else "is empty"
-    seen = f"; {unread[0].relative_to(root)} {verdict}" if unread else ""
-    raise InputError(f"{root}: no annotations found. {_FORMATS}{seen}.")
+    unread = with_suffix(files, ".json", ".jsonl", ".xml", ".csv", ".xlsx", ".zip", ".tfrecord")
+    verdict = "is in an unknown format" if unread and unread[0].stat().st_size else "is empty"
+    seen = f"{unread[0].relative_to(root)} {verdict}. " if unread else ""
+    raise InputError(f"{root}: no annotations found. {seen}{_FORMATS}.")
+
+
+def _listed(files: list[str]) -> tuple[ListedFormat, list[Path], list[Path]] | None:
+    """The first of the other formats that is here, its files, and those of the rest."""
+    found = {
+        format_: [
+            file for file in with_suffix(files, *format_.suffixes) if format_.recognises(file)
+        ]
+        for format_ in _LISTED
+    }
+    if not (chosen := next((format_ for format_ in _LISTED if found[format_]), None)):
+        return None
+    own = found.pop(chosen)
+    if chosen.file_an_image:  # a damaged file beside its image must not make that a background
+        homes, pictures = (
+            {file.parent for file in own},
+            {Path(f).stem for f in files if is_image(f)},
+        )
+        near = (f for f in with_suffix(files, ".json") if f.parent in homes and f.stem in pictures)
+        own = sorted({*own, *near})
+    return chosen, own, [file for others in found.values() for file in others]
+
+
+def _read_listed(
+    format_: ListedFormat,
+    own: list[Path],
+    others: list[Path],
+    root: Path,
+    files: list[str],
+    images: Path | None,
+    findings: Findings,
+) -> tuple[str, list[RawSplit]]:
+    finder = _finder(root, files, images, beside=True)
+    if not finder.folders and (sibling := root.parent / "images").is_dir():
+        finder = ImageFinder(sibling, scan(sibling))
+    _passed_over(others, format_.name, findings)
+    return format_.name, read_listed(format_, own, root, finder, findings)
 
 
 def _voc_files(files: list[str]) -> list[Path]:

@@ -40,6 +40,14 @@ class ImageRecord:
     difficult: list[bool] = field(default_factory=list)
 
 
+def side(written: str | float | None) -> int:
+    """An image's declared width or height; 0 if there is none."""
+    try:
+        return min(max(0, round(float(written or 0))), 2**31 - 1)
+    except (ValueError, OverflowError):
+        return 0
+
+
 def check_crowding(boxes: int, file: Path | str, image: str = "one image") -> None:
     if boxes > MAX_BOXES:
         cause = f"{image} has more than the limit of {MAX_BOXES:,} boxes. Cut it into tiles."

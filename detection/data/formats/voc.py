@@ -1,6 +1,5 @@
 """Read Pascal VOC: one XML file an image, split by ImageSets lists or else by folder."""
 
-import codecs
 import math
 import re
 from collections.abc import Iterator, Sequence
@@ -8,8 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
-from xml.etree.ElementTree import Element, TreeBuilder
-from xml.parsers import expat
+from xml.etree.ElementTree import Element
 
 from detaug.detection.data.checks.findings import FileError, Findings, counted
 from detaug.detection.data.formats.finder import ImageFinder, stem
@@ -21,13 +19,14 @@ from detaug.detection.data.formats.raw import (
     by_image,
     check_crowding,
     raw_split,
+    side,
 )
 from detaug.detection.data.formats.turned import enclosing
+from detaug.detection.data.formats.xml_files import parse_xml
 from detaug.detection.data.names import class_name, folded, plainness, split_name
 from detaug.detection.data.tree import is_image, read_lines
 
 MAX_XML_BYTES = 16_000_000
-MAX_XML_DEPTH = 64
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _TURNED = ("cx", "cy", "w", "h", "angle")  # roLabelImg's, in radians
@@ -167,8 +166,10 @@ def _listed(
 def _record(
     file: Path, root: Path, finder: ImageFinder, findings: Findings, origin: int
 ) -> ImageRecord:
-    document = _parse(file)
-    size = (_side(document.findtext("size/width")), _side(document.findtext("size/height")))
+    document = parse_xml(file, MAX_XML_BYTES)
+    if document.tag != "annotation":
+        raise FileError(file, f"not Pascal VOC: it starts with <{document.tag}>, not <annotation>.")
+    size = (side(document.findtext("size/width")), side(document.findtext("size/height")))
     record = ImageRecord(_image(file, document, root, finder), str(file), size)
     objects = document.findall("object") + document.findall("objects/object")
     check_crowding(len(objects), file)
@@ -233,56 +234,3 @@ def _cvat_rotation(element: Element) -> float:
             with suppress(ValueError):  # a user's own attribute may have this name
                 return float(attribute.findtext("value", ""))
     return 0
-
-
-def _side(text: str | None) -> int:
-    try:
-        return min(max(0, round(float(text or 0))), 2**31 - 1)
-    except (ValueError, OverflowError):
-        return 0
-
-
-def _decoded(content: bytes) -> bytes | str:
-    """Expat knows few encodings, and would refuse stray bytes in a tag that nothing reads."""
-    if b"\0" in content[:4]:
-        return content  # UTF-16, which it does know
-    declared = re.match(rb"""<\?xml[^>]*encoding=["']([\w.-]+)""", content)
-    return content.decode(declared[1].decode() if declared else "utf-8", "replace")
-
-
-def _parse(file: Path) -> Element:
-    """Parse XML of bounded size and depth, with no entities to expand."""
-    builder, depth = TreeBuilder(), 0
-
-    def start(tag: str, attributes: dict[str, str]) -> None:
-        nonlocal depth
-        if (depth := depth + 1) > MAX_XML_DEPTH:
-            raise FileError(file, f"nested deeper than the limit of {MAX_XML_DEPTH} levels.")
-        builder.start(tag, attributes)
-
-    def end(tag: str) -> None:
-        nonlocal depth
-        depth -= 1
-        builder.end(tag)
-
-    def refuse_entity(*_: object) -> None:
-        raise FileError(file, "declares an XML entity; the limit is none. Remove its DOCTYPE.")
-
-    parser = expat.ParserCreate()
-    parser.buffer_text = True
-    parser.StartElementHandler, parser.EndElementHandler = start, end
-    parser.CharacterDataHandler, parser.EntityDeclHandler = builder.data, refuse_entity
-    try:
-        if file.stat().st_size > MAX_XML_BYTES:
-            raise FileError(file, f"larger than the limit of {MAX_XML_BYTES:,} bytes for XML.")
-        parser.Parse(_decoded(file.read_bytes().removeprefix(codecs.BOM_UTF8).lstrip()), True)
-    except FileError:
-        raise
-    except (expat.ExpatError, ValueError, LookupError) as error:
-        raise FileError(file, f"not valid XML: {error}.") from None
-    except OSError as error:
-        raise FileError(file, f"cannot be read ({error.strerror}).") from None
-    document = builder.close()
-    if document.tag != "annotation":
-        raise FileError(file, f"not Pascal VOC: it starts with <{document.tag}>, not <annotation>.")
-    return document

@@ -1,6 +1,8 @@
-"""Write annotations as COCO, VOC or YOLO, one image at a time."""
+"""Write annotations as COCO, CSV, Label Studio, VOC or YOLO, one image at a time."""
 
+import csv
 import json
+import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -8,15 +10,19 @@ from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 from typing import IO, Any, NamedTuple
+from urllib.parse import quote
 from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
 
 import numpy as np
 from numpy.typing import NDArray
 
+from detaug.augment.errors import InputError
 from detaug.augment.geometry import Size
 from detaug.augment.instances import Instances
+from detaug.detection.terminal import csv_cell
 
 FORMAT = 1
+_WHEN = ("frame", "seconds")
 
 
 class Labelled(NamedTuple):
@@ -24,6 +30,7 @@ class Labelled(NamedTuple):
     size: Size
     objects: Instances
     scores: NDArray[np.float64] | None = None  # of detections
+    frame: tuple[int, float] | None = None  # in a video: its number from 0, and its seconds
 
 
 Writer = Callable[[Labelled], None]
@@ -41,7 +48,9 @@ def coco_writer(
 
     def write(image: Labelled) -> None:
         image_id, (width, height), objects = next(images), image.size, image.objects
-        append(file, {"id": image_id, "file_name": image.name, "width": width, "height": height})
+        when = dict(zip(_WHEN, image.frame or (), strict=False))
+        named = {"id": image_id, "file_name": image.name}
+        append(file, named | {"width": width, "height": height} | when)
         for row, (x0, y0, x1, y1) in enumerate(objects.boxes.astype(float).round(2).tolist()):
             sides, label = [round(x1 - x0, 2), round(y1 - y0, 2)], objects.labels[row]
             entry = {"id": next(numbers), "image_id": image_id, "category_id": category_ids[label]}
@@ -58,6 +67,59 @@ def coco_writer(
         shutil.copyfileobj(annotations, file)
         # Last, because it tells of the whole job, such as the files that were skipped.
         file.write(f'],\n"info": {json.dumps({"detaug_format": FORMAT, **info})}}}\n')
+
+
+@contextmanager
+def csv_writer(path: Path, classes: Sequence[str], frames: bool = False) -> Iterator[Writer]:
+    """One row a detection."""
+
+    def write(image: Labelled) -> None:
+        assert image.scores is not None
+        named, when = [next(images), csv_cell(image.name)], (image.frame or ("", "")) * frames
+        columns = image.objects.labels, image.scores.round(6), image.objects.boxes.round(2)
+        rows.writerows(
+            [*named, csv_cell(classes[label]), score, *box, *when]
+            for label, score, box in zip(*(column.tolist() for column in columns), strict=True)
+        )
+
+    with whole(path) as file:
+        rows, images = csv.writer(file), count(1)
+        rows.writerow(
+            ["image_id", "image", "class", "score", "x0", "y0", "x1", "y1", *_WHEN * frames]
+        )
+        yield write
+
+
+@contextmanager
+def label_studio_writer(path: Path, classes: Sequence[str]) -> Iterator[Writer]:
+    """Tasks with predictions, and beside them the labelling interface that they are for."""
+
+    def write(image: Labelled) -> None:
+        assert image.scores is not None
+        lows, highs = np.split(100 * image.objects.boxes / np.tile(image.size, 2), 2, axis=1)
+        common = {"type": "rectanglelabels", "from_name": "label", "to_name": "image"}
+        sizes = dict(zip(("original_width", "original_height"), image.size, strict=True))
+        regions = []
+        for row, box in enumerate(np.hstack([lows, highs - lows]).round(5).tolist()):
+            value = dict(zip(("x", "y", "width", "height"), box, strict=True))
+            value |= {"rotation": 0, "rectanglelabels": [classes[image.objects.labels[row]]]}
+            own = {"id": f"box{row + 1}", "score": round(float(image.scores[row]), 6)}
+            regions.append({**own, **common, **sizes, "value": value})
+        data = {"image": f"/data/local-files/?d={quote(os.fsencode(image.name))}"}
+        task = {"data": data, "predictions": [{"model_version": "detaug", "result": regions}]}
+        file.write(("\n" if next(tasks) == 1 else ",\n") + json.dumps(task))
+
+    view = Element("View")
+    SubElement(view, "Image", name="image", value="$image")
+    labels = SubElement(view, "RectangleLabels", name="label", toName="image")
+    labels.extend([Element("Label", value=name) for name in classes])
+    indent(view)
+    with whole(path) as file:
+        tasks = count(1)
+        file.write("[")
+        yield write
+        file.write("]\n")
+    ElementTree(view).write(path.with_name("label-config.xml"), "utf-8")
 
 
 def write_voc(folder: Path, classes: Sequence[str], image: Labelled) -> None:
@@ -94,6 +156,8 @@ def write_yolo(folder: Path, image: Labelled) -> None:
 def _beside(folder: Path, image: Labelled, suffix: str) -> Path:
     path = (folder / image.name).with_suffix(suffix)
     path.parent.mkdir(parents=True, exist_ok=True)
+    if path.exists():
+        raise InputError(f"{image.name} and another image would share {path.name}. Rename one.")
     return path
 
 

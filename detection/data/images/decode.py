@@ -87,20 +87,29 @@ class _Stored:
 
 
 def read_image(
-    path: Path, long_side: int | None = None, decoding: Decoding = ORDINARY
+    path: Path, long_side: int | None = None, decoding: Decoding = ORDINARY, spare: int = 1
 ) -> NDArray[np.uint8]:
-    """Return upright RGB (H, W, 3), shrunk if need be so that no side exceeds `long_side`."""
+    """Return upright RGB (H, W, 3), shrunk if need be so that no side exceeds `long_side`.
+
+    A JPEG is decoded at `spare` times that size or more; the nearer, the quicker and the softer.
+    """
     with _opened(path, decoding) as stored:
         size = shrunk_size(stored.size, long_side)
-        with _memory_for(stored, size):
+        with _memory_for(stored, least := (spare * size[0], spare * size[1])):
             if stored.picture:
-                pixels = np.asarray(_rgb(_decode(stored.picture, path, size)[0], decoding))
+                pixels = np.asarray(_rgb(_decode(stored.picture, path, least)[0], decoding))
             else:
                 pixels = _from_raster(stored, decoding)[0]
             if pixels.shape[1::-1] != size:
                 pixels = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
     pixels = _upright(pixels, stored.orientation)
     return pixels if pixels.flags.writeable else pixels.copy()
+
+
+def picture_pixels(picture: Image.Image, decoding: Decoding) -> NDArray[Any]:
+    """An open PIL image as its file would be read, except that deep pixels keep their values."""
+    pixels = np.asarray(picture if picture.mode[0] in "IF" else _rgb(picture, decoding))
+    return _upright(pixels, _orientation(picture))
 
 
 def shrunk_size(size: Sequence[int], long_side: int | None) -> tuple[int, int]:

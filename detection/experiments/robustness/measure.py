@@ -153,8 +153,10 @@ def search_images(
 
 
 def probe_for(predictor: Predictor, split: Split, image: int, threshold: float) -> Probe:
-    sample = Samples(split, predictor.config.data.image_size)[image]
-    return Probe(predictor, sample, threshold, predictor.limit(split))
+    size = int(predictor.passes.scale.long_sides(split.sizes[image]))
+    return Probe(
+        predictor.at_size(size), Samples(split, size)[image], threshold, predictor.limit(split)
+    )
 
 
 def _search(image: int, probe: Probe, settings: RobustnessSettings) -> Subject:

@@ -14,7 +14,8 @@ from detaug.detection.data.samples import network_labels
 from detaug.detection.evaluation.detections import Detections
 from detaug.detection.experiments.robustness.manifold import NO_CHANGE, Change, in_pixels
 from detaug.detection.experiments.robustness.objects import MIN_IOU, fits, in_frame
-from detaug.detection.inference.predictor import Predictor, just_below, letterbox
+from detaug.detection.inference.passes import letterbox
+from detaug.detection.inference.predictor import Predictor, just_below
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +40,7 @@ class Probe:
 
     def __init__(self, predictor: Predictor, sample: Sample, threshold: float, limit: int) -> None:
         self._predictor, self._threshold, self._limit = predictor, threshold, limit
-        shape = fitted(sample.size, predictor.config.data.image_size)
+        shape = fitted(sample.size, predictor.passes.scale.long_side)
         self.image = letterbox(sample.image, shape, shape)
         self.boxes = np.asarray(sample.boxes * np.tile(shape / sample.size, 2), np.float64)
         self.labels = network_labels(sample)  # an ignored region's matches no detection

@@ -59,7 +59,7 @@ class Task:
         """What the trained detector finds in the validation images. The folder keeps it."""
         path, data = self.folder / DETECTIONS, self.job.data
         if not path.exists():
-            images = data.samples(self.job.config.data.image_size, training=False)
+            images = data.validation_samples(self.job.config.data)
             found = find_trainer(self.job.trainer).detect(self.folder, data.val, images.image)
             data.require_unchanged(cached_too=self.job.trainer != OWN_TRAINER)
             np.savez_compressed(content := io.BytesIO(), format=1, **vars(found))

@@ -7,6 +7,7 @@ from detaug.augment.registry import OPS
 from detaug.augment.search_space import PLUGIN_PREFIX, switches
 from detaug.detection.config import Config
 from detaug.detection.data.contents import content_hash
+from detaug.detection.data.scale import Scale
 from detaug.detection.experiments.format_1 import plugin_file
 from detaug.detection.experiments.search.folds import Folds
 from detaug.detection.trainers.interface import trainer_identity
@@ -16,6 +17,7 @@ from detaug.detection.training.identity import (
     differences,
     essential,
     plugin_code,
+    scale_identity,
 )
 
 FORMAT = 2
@@ -24,9 +26,10 @@ FORMAT = 2
 def identify(config: Config, folds: Folds, method: str, budget: float, trainer: str) -> Identity:
     """That of the jobs, with the space that is searched in place of a policy."""
     ops = [name.removeprefix(PLUGIN_PREFIX) for name in switches() if PLUGIN_PREFIX in name]
-    own = {"format": FORMAT, "--method": method, "--budget": float(budget)}
+    own: Identity = {"format": FORMAT, "--method": method, "--budget": float(budget)}
     settings = config_identity(config.updated({"augment": "baseline"}))
     code = plugin_code(ops if method == "auto" else ()) | trainer_identity(trainer)
+    own |= scale_identity(Scale.of(folds.split, config.data))
     return own | {k: v for k, v in settings.items() if k != "augment"} | code | folds.identity
 
 

@@ -14,7 +14,7 @@ from detaug.detection.data.training_data import TrainingData
 from detaug.detection.evaluation.detections import Detections
 from detaug.detection.evaluation.scoring import score
 from detaug.detection.experiments.runner.task import Metrics, Task
-from detaug.detection.inference.predictor import Reader
+from detaug.detection.inference.passes import Reader
 from detaug.detection.trainers.interface import find_trainer
 
 # In the network's pixels. Where objects happen to fall on its grid moves the mAP of a dozen images
@@ -41,8 +41,10 @@ def shifted_map(
 ) -> float:
     """Detect in shifted held-out images, and score the boxes where they were before the shift."""
     split = data.val
-    samples = data.samples(config.data.image_size, training=False)
-    shifts = np.multiply(shift_px, split.sizes.max(1, keepdims=True) / config.data.image_size)
+    samples = data.validation_samples(config.data)
+    shifts = np.multiply(
+        shift_px, (split.sizes.max(1) / data.scale(config.data).long_sides(split.sizes))[:, None]
+    )
 
     def read(index: int) -> NDArray[np.uint8]:
         image = samples.image(index)

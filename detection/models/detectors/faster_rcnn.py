@@ -130,7 +130,11 @@ class FasterRCNN(AnchorDetector):
             keep = torch.minimum(*extent(boxes).unbind(-1)) >= 1e-2
             own_scores = scores[image, rows, labels]
             found.append(
-                suppress(ImageDetections(boxes[keep], own_scores[keep], labels[keep]), limit)
+                suppress(
+                    ImageDetections(boxes[keep], own_scores[keep], labels[keep]),
+                    limit,
+                    self.nms_iou,
+                )
             )
         return found
 

@@ -2,8 +2,10 @@
 
 import json
 import math
+import re
 from collections.abc import Callable, Iterator
 from functools import partial
+from inspect import signature
 from typing import Any, ClassVar
 
 import torch
@@ -21,6 +23,9 @@ from detaug.detection.models.hub_parts import build_network, build_processor
 from detaug.detection.models.interface import Detector, ImageDetections, detector
 from detaug.detection.models.levels import tracing
 from detaug.detection.settings import HUB_ARCH, HUB_PREFIX, ModelSettings, Section
+
+# A backbone's stem and first stage, which DETR never trained, and which cost most to train.
+_STEM = re.compile(r"backbone\.(\w+\.)?(conv1|layer1|embedder|encoder\.stages\.0)\.")
 
 
 class HubSettings(Section):
@@ -57,6 +62,13 @@ class HubDetector(Detector):
         for layer in self.network.modules():
             if type(layer) is nn.Linear and layer.out_features == 4:
                 layer.__class__ = _BoxLayer
+        size = dict(given.size)
+        self._shape = (size["height"], size["width"]) if size.get("height") else None
+        takes_mask = "pixel_mask" in signature(self.network.forward).parameters
+        self._masks_padding = takes_mask and not self._shape
+        for name, weight in self.network.named_parameters():
+            if _STEM.search(name):
+                weight.requires_grad_(False)
         level = given.rescale_factor if given.do_rescale else 1
         colours = (given.image_mean, given.image_std) if given.do_normalize else (0, 1)
         for name, values in zip(("mean", "std"), colours, strict=True):
@@ -64,14 +76,18 @@ class HubDetector(Detector):
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         _, height, width, _ = batch.images.shape
-        boxes = box_convert(batch.boxes, "xyxy", "cxcywh")
-        boxes = boxes / boxes.new_tensor([width, height] * 2)
+        sizes, inputs = batch.boxes.new_tensor([[width, height]]), {}
+        if self._masks_padding:  # its boxes are then shares of what the mask leaves
+            sizes = _content_sizes(batch)
+            ys, xs = (torch.arange(side, device=sizes.device) for side in (height, width))
+            inputs["pixel_mask"] = (ys < sizes[:, 1:])[:, :, None] & (xs < sizes[:, :1])[:, None]
+        boxes = box_convert(batch.boxes, "xyxy", "cxcywh") / sizes.repeat(1, 2)[:, None]
         targets = [
             {"class_labels": labels[labels >= 0], "boxes": own[labels >= 0]}
             for labels, own in zip(batch.labels, boxes, strict=True)
         ]
         pixels = self._pixels(_without_ignored(batch), max(height, width))
-        return {"set": self.network(pixel_values=pixels, labels=targets).loss}
+        return {"set": self.network(pixel_values=pixels, labels=targets, **inputs).loss}
 
     def detect(
         self, images: Tensor, sizes: Tensor, min_score: float, limit: int
@@ -101,13 +117,13 @@ class HubDetector(Detector):
 
     def _pixels(self, images: Tensor, long_side: int) -> Tensor:
         """Normalise as the model's processor does, and stretch to its shape if it has one."""
-        pixels, size = images.permute(0, 3, 1, 2).float(), dict(self.processor.size)
-        if size.get("height") and size.get("width"):
+        pixels = images.permute(0, 3, 1, 2).float()
+        if self._shape:
             body, step = getattr(self.network.config, "backbone_config", None), 32
             if windows := getattr(body, "num_windows_side", getattr(body, "num_windows", 0)):
                 step = windows * getattr(body, "patch_size", 1)
-            zoom = int(long_side) / max(size["height"], size["width"])
-            shape = [math.ceil(size[side] * zoom / step) * step for side in ("height", "width")]
+            zoom = int(long_side) / max(self._shape)
+            shape = [math.ceil(side * zoom / step) * step for side in self._shape]
             pixels = functional.interpolate(pixels, shape, mode="bilinear")
         return (pixels - self.mean) / self.std
 
@@ -139,6 +155,14 @@ def _by_size(images: Tensor, sizes: Tensor) -> Iterator[tuple[list[int], Tensor]
     for width, height in dict.fromkeys(map(tuple, listed)):
         rows = [row for row, size in enumerate(listed) if size == [width, height]]
         yield rows, images[rows, :height, :width]
+
+
+def _content_sizes(batch: Batch) -> Tensor:
+    """Each image's (B, 2) width and height without the padding below it and to its right."""
+    content = (batch.images != batch.images.new_tensor(MEAN_COLOUR)).any(3)
+    lines = content.any(1), content.any(2)
+    ends = [line.shape[1] - line.flip(1).byte().argmax(1) for line in lines]
+    return torch.maximum(torch.stack(ends, 1), batch.boxes[..., 2:].amax(1).ceil())
 
 
 def _without_ignored(batch: Batch) -> Tensor:

@@ -110,7 +110,9 @@ class RetinaNet(AnchorDetector):
         owners, rows = passed.nonzero()[:, 0], rows[passed]
         deltas = at_anchors(self.box_convs, features, (owners, rows))
         boxes = clip(decode(deltas, anchors.boxes[rows]), sizes[owners])
-        return by_image(ImageDetections(boxes, scores[passed], labels[passed]), passed, limit)
+        return by_image(
+            ImageDetections(boxes, scores[passed], labels[passed]), passed, limit, self.nms_iou
+        )
 
     def class_rows(self) -> dict[str, Tensor]:
         rows = torch.arange(len(self.shapes[0]) * self.classes).view(-1, self.classes).T

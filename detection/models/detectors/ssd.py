@@ -101,7 +101,7 @@ class SSD(AnchorDetector):
         owners, rows = passed.nonzero()[:, 0], rows[passed]
         boxes = decode(deltas[owners, rows] / self.delta_scale, anchors.boxes[rows])
         found = ImageDetections(clip(boxes, sizes[owners]), scores[passed], labels[passed])
-        return by_image(found, passed, limit)
+        return by_image(found, passed, limit, self.nms_iou)
 
     def class_rows(self) -> dict[str, Tensor]:
         rows = torch.arange(len(self.shapes[0]) * (self.classes + 1)).view(-1, self.classes + 1)

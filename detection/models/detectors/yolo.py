@@ -44,6 +44,7 @@ class YoloSettings(Section):
 class Yolo(Detector):
     Settings = YoloSettings
     structure = ("convs", "bins")
+    takes_any_size = True
 
     @classmethod
     def fit(cls, settings: ModelSettings, objects: NDArray[np.float64]) -> ModelSettings:
@@ -114,7 +115,9 @@ class Yolo(Detector):
         passed = scores > min_score
         owners, rows = passed.nonzero()[:, 0], rows[passed]
         boxes = clip(boxes_at(cells[rows], sides[owners, rows]), sizes[owners])
-        return by_image(ImageDetections(boxes, scores[passed], labels[passed]), passed, limit)
+        return by_image(
+            ImageDetections(boxes, scores[passed], labels[passed]), passed, limit, self.nms_iou
+        )
 
     def class_rows(self) -> dict[str, Tensor]:
         rows = torch.arange(self.classes)[:, None]

@@ -9,7 +9,8 @@ import pytest
 import torch
 
 from detaug.detection.inference.checkpoints import Checkpoint
-from detaug.detection.inference.predictor import Predictor, letterbox
+from detaug.detection.inference.passes import letterbox
+from detaug.detection.inference.predictor import Predictor
 from detaug.detection.models.build import build_detector, resolve
 from detaug.detection.outputs import LEDGER, write
 from detaug.detection.settings import ModelSettings
@@ -37,6 +38,7 @@ def checkpoint(trained, tmp_path):
         config = source.config.updated({"data.image_size": 150} | (data or {}))
         changes = {"config": config, "architecture": architecture, "weights": weights}
         changes |= {"classes": CLASSES, "category_ids": (1, 2, 3, 4), "threshold": 0.015}
+        changes["scale"] = None
         replace(source, **changes).save(tmp_path / "detector.pt")
         return tmp_path / "detector.pt"
 
@@ -118,7 +120,7 @@ def test_a_wrong_model_is_not_written(detaug, checkpoint, tmp_path, monkeypatch,
 
     def without_nms(*arguments):
         with monkeypatch.context() as patch:
-            patch.setattr("detaug.detection.models.interface.NMS_IOU", 1.0)
+            patch.setattr("detaug.detection.models.interface.Detector.nms_iou", 1.0)
             return trace(*arguments)
 
     faults = {

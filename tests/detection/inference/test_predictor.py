@@ -58,7 +58,7 @@ def test_an_endless_video_is_read_only_a_little_ahead():
     [
         (np.zeros((8, 8, 3)), "uint8"),
         (np.zeros((3, 8, 8), np.uint8), "transpose"),
-        (Image.new("RGB", (8, 8)), "NumPy array"),
+        ([[0, 0, 0]], "NumPy array"),
         ("absent.jpg", "missing"),
     ],
 )

@@ -170,6 +170,16 @@ def test_a_search_goes_on_from_a_fine_tuned_start(detaug, saved, tiny, tmp_path)
     assert json.loads(result.out)["policy"]["provenance"]["model"] == "from hf:detr"
 
 
+def test_padding_is_masked_and_boxes_are_shares_of_the_rest(saved, random_batch):
+    model, seen = from_hub(str(saved / "detr"), 96).model, []
+    model.network.register_forward_pre_hook(lambda *given: seen.append(given[2]), with_kwargs=True)
+    batch = random_batch(1)._replace(boxes=torch.tensor([[[0.0, 0, 50, 40]]]))
+    batch.images[0, 80:] = batch.images[0, :, 100:] = torch.tensor(MEAN_COLOUR)
+    model(batch)
+    assert seen[0]["pixel_mask"].sum() == seen[0]["pixel_mask"][0, :80, :100].sum() == 8000
+    assert seen[0]["labels"][0]["boxes"].tolist() == [[0.25, 0.25, 0.5, 0.5]]
+
+
 def test_an_ignored_region_is_hidden_but_not_an_object_in_it(saved, random_batch):
     model, seen = from_hub(str(saved / "detr"), 96).model, []
     model.network.register_forward_pre_hook(lambda *given: seen.append(given[2]), with_kwargs=True)

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from detaug.detection.data.load import read_dataset
+from detaug.detection.data.scale import Scale
 from detaug.detection.data.splits import choose_splits
 from detaug.detection.data.training_data import summary
 from tests.detection.data.builders import CAT, DOG, coco, picture, text, voc, yolo
@@ -121,7 +122,7 @@ def test_names_stay_text(tmp_path, detaug):
 def test_summary_is_short_and_says_what_matters(folder):
     voc(folder / "Annotations/a.xml", [CAT, SPECK, *(("cat", (x, 1, x, 9)) for x in range(8))])
     dataset = read_dataset(folder)
-    head, *rest = summary(dataset, *choose_splits(dataset), 256)
+    head, *rest = summary(dataset, *choose_splits(dataset), Scale(256))
     assert "train (3 images, 3 boxes)" in head
     assert head.endswith("Not used: test.")
     assert len(rest) == 4

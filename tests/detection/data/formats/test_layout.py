@@ -326,8 +326,8 @@ def test_image_saved_in_another_format_is_not_taken_as_empty(tmp_path):
 @pytest.mark.parametrize(
     ("file", "content", "message"),
     [
-        ("a.json", '{"shapes": [], "imagePath": "a.jpg"}', "a.json is none of these"),
-        ("annotations.xml", "<annotations><image/></annotations>", "annotations.xml is none"),
+        ("a.json", '{"regions": []}', "a.json is in an unknown format. detaug reads COCO.*LabelMe"),
+        ("labels.csv", "image,label\na.jpg,cat", "labels.csv is in an unknown format"),
         ("README.txt", "hello", "no annotations found"),
     ],
 )

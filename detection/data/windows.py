@@ -1,0 +1,84 @@
+"""Train on windows cut from images that are too large to show whole."""
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
+
+from detaug.augment import Pool, Sample
+from detaug.augment.geometry import Size, areas, shift
+from detaug.detection.data.sampler import canvas_for
+from detaug.detection.data.samples import Samples, needed_long_side
+from detaug.detection.data.scale import Scale
+
+_AROUND_AN_OBJECT = 0.8  # the other windows fall anywhere, so background is learned too
+_ENOUGH_SHOWN = 0.5  # of a cut object; with less it is neither an object nor background
+_NARROWEST = 0.7  # a window's short side over its long one
+
+
+def training_canvases(sizes: NDArray[np.int32], scale: Scale, square: bool) -> NDArray[np.int64]:
+    """Each image's (width, height) in a batch. A window costs what the whole image would."""
+    least = 1 if square else _NARROWEST if scale.window else 0
+    return canvas_for(np.maximum(sizes, sizes.max(1, keepdims=True) * least), scale.input_px)
+
+
+def decoded_sides(
+    sizes: NDArray[np.int32], scale: Scale, max_zoom: float
+) -> NDArray[np.int64] | None:
+    """How large to decode images for a pipeline; None for their own size."""
+    needed = needed_long_side(scale.input_px, max_zoom)
+    return None if needed is None else scale.long_sides(sizes) * needed // scale.input_px
+
+
+def training_source(samples: Samples, scale: Scale, square: bool = False) -> "Samples | Windows":
+    return Windows(samples, scale, square) if scale.window else samples
+
+
+class Windows(Pool):
+    """As a pool it gives windows too, so every policy mixes images of the one scale."""
+
+    def __init__(self, samples: Samples, scale: Scale, square: bool = False) -> None:
+        vars(self).update(vars(samples.draw))
+        assert scale.window
+        self.samples, self._window, sizes = samples, scale.window, samples.split.sizes
+        self.draw = self
+        self._long_sides = scale.long_sides(sizes)
+        self._canvases = training_canvases(sizes, scale, square)
+
+    def __call__(self, rng: Generator) -> Sample:
+        return self.cut(int(rng.integers(len(self.samples))), rng)
+
+    def by_class(self, rng: Generator) -> tuple[Sample, int] | None:
+        if not (drawn := self.object_by_class(rng)):
+            return None
+        sample, rows = self._cut(drawn[0], rng, None, drawn[1])
+        return sample, int(np.searchsorted(rows, drawn[1]))
+
+    def cut(self, index: int, rng: Generator, canvas: Size | None = None) -> Sample:
+        """A window in the shape of `canvas`, most often around one of the image's objects."""
+        split = self.samples.split
+        rows = np.flatnonzero(~split.ignored[split.rows(index)])
+        around = len(rows) and rng.random() < _AROUND_AN_OBJECT
+        return self._cut(index, rng, canvas, int(rng.choice(rows)) if around else None)[0]
+
+    def _cut(
+        self, index: int, rng: Generator, canvas: Size | None, row: int | None
+    ) -> tuple[Sample, NDArray[np.intp]]:
+        """The window, and the rows of the image's objects that it shows."""
+        whole, shape = self.samples[index], np.array(canvas or self._canvases[index])
+        shape = shape * (self._window / shape.max() * max(whole.size) / self._long_sides[index])
+        shape = np.minimum(np.rint(shape).clip(1), whole.size)
+        # Corners reach past the edges and are moved back, or objects there would seldom be seen.
+        low, high = -shape / 4, whole.size - 3 * shape / 4
+        if row is not None:
+            box = whole.boxes[row]
+            low, high = np.sort([box[2:] - shape, box[:2]], axis=0)
+        x, y = np.rint(rng.uniform(low, high).clip(0, whole.size - shape)).astype(int).tolist()
+        width, height = shape.astype(int).tolist()
+        moved = whole.instances.warped(shift(-x, -y))
+        shown = moved.clipped((width, height))
+        share = areas(shown.boxes) / areas(moved.boxes).clip(1e-9)
+        # An object that fills the window's width or height can show no more of itself.
+        spans = (shown.boxes[:, 2:] - shown.boxes[:, :2] >= 0.9 * shape).any(1)
+        shown = shown.replace(ignored=shown.ignored | ((share < _ENOUGH_SHOWN) & ~spans))
+        rows = np.flatnonzero((share > 0) | (np.arange(len(share)) == row))
+        return Sample.of(whole.image[y : y + height, x : x + width].copy(), shown[rows]), rows
