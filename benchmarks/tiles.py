@@ -1,8 +1,8 @@
 """Tiled prediction beside SAHI: `python -m benchmarks.tiles CHECKPOINT`.
 
 It joins 24 validation images into one photo. SAHI gets the same network as a torchvision model,
-tiles of the size that it was trained on, and its own defaults. Install it with `--no-deps`, since it
-asks for another build of OpenCV, and add shapely.
+tiles of the size that it was trained on, and its own defaults. Install it with `--no-deps`, since
+it asks for another build of OpenCV, and add shapely.
 """
 
 import argparse
@@ -72,9 +72,10 @@ def main():
     apart = sum(len(one.scores) for one in predictor.predict(split.paths[chosen].tolist()))
     ratios = seconds[:, 0] / seconds[:, 1]
     print(
-        f"{photo.shape[1]} x {photo.shape[0]}. Detections: {apart} apart, {exported} apart by ONNX, "
-        f"{found[1]} joined, {found[0]} joined by SAHI. {np.median(seconds[:, 1]):.2f} s, which is "
-        f"{np.median(ratios):.1f} ({ratios.min():.1f} to {ratios.max():.1f}) times as fast as SAHI."
+        f"{photo.shape[1]} x {photo.shape[0]}. Detections: {apart} apart, "
+        f"{exported} apart by ONNX, {found[1]} joined, {found[0]} joined by SAHI. "
+        f"{np.median(seconds[:, 1]):.2f} s, which is "
+        f"{np.median(ratios):.1f} ({ratios.min():.1f} to {ratios.max():.1f}) times as fast."
     )
 
 

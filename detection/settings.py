@@ -68,7 +68,7 @@ class ModelSettings(Section):
     """How the backbone's maps are mixed into a feature pyramid."""
     neck_repeats: Annotated[int, Field(ge=1, le=16)] = 3
     """How many cells `nas_fpn` stacks. Its paper's best models have 7."""
-    pyramid_norm: bool | Literal["batch"] = False
+    pyramid_norm: bool = False
     """GroupNorm in the feature pyramid, with which a new head learns in far fewer steps."""
     first_level: Annotated[int, Field(ge=2, le=4)] | None = None
     """The finest pyramid level; level n has stride 2^n. Unset: 2 for Faster R-CNN, else 3."""

@@ -28,6 +28,8 @@ class FirstLook:
         return (
             self.closer_zoom >= _FAR * self.zoom
             and self._is_usual(sure)
+            # Where sizes vary widely, the largest objects shrink to the usual size.
+            and np.median(self._closer_sides(sure)) > self.scale.large_px
             and len(sure) >= self.scale.objects / 2
             and sure.scores.max() >= _VERY_SURE
         )
@@ -44,9 +46,13 @@ class FirstLook:
 
     def large(self, overlap_px: int) -> Detections:
         """The objects of a believable size here that tiles would cut, and never learned whole."""
-        longer = (self.found.boxes[:, 2:] - self.found.boxes[:, :2]).max(1) * self.closer_zoom
+        longer = self._closer_sides(self.found)
         rows = (longer > max(self.scale.large_px, overlap_px)) & self._large_enough(self.found)
         return self.found[rows & (self.found.scores >= SURE)]
+
+    def _closer_sides(self, found: Detections) -> NDArray[np.floating]:
+        """Each object's longer side, in the pixels of a closer look."""
+        return np.asarray((found.boxes[:, 2:] - found.boxes[:, :2]).max(1) * self.closer_zoom)
 
     def _large_enough(self, found: Detections) -> NDArray[np.bool_]:
         return np.sqrt(areas(found.boxes)) * self.zoom >= _USUAL_SIZE * self.scale.object_px

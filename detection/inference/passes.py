@@ -126,7 +126,7 @@ class Passes:
         )
         grid, whole = (
             Grid.over(shape, most, overlap, self.scale.input_px),
-            look and look.large(overlap),
+            look.large(overlap) if look else None,
         )
         if len(grid.rects) > MAX_TILES:
             raise InputError(

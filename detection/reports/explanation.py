@@ -100,7 +100,7 @@ def _crops(evaluation: Evaluation, result: Mistakes) -> dict[str, list[tuple[str
         with suppress(FileError):
             pixels = split.image(image, int(max(detail, _CROP_PX)))
             zoom = max(pixels.shape[:2]) / split.sizes[image].max()
-            crops |= {row: _crop(pixels, result.boxes[row] * zoom) for row in rows}
+            crops |= {row: _crop(pixels, result.boxes[row] * zoom) for row in rows.tolist()}
 
     def caption(row: int) -> str:
         truth, guess = result.truths[row], result.guesses[row]

@@ -154,7 +154,7 @@ def _thousands_mark(table: Table, delimiter: str, file: Path) -> str:
     """The mark that stands only where thousands would end. Any other is a decimal mark."""
     keys = "width", "height", *_BOX, *_SIZED
     texts = {row[key]: line for line, row in table.items() for key in keys if key in row}
-    for mark, other in (",.", ".,")[: 1 if delimiter == "," else 2]:
+    for mark, other in [(",", "."), (".", ",")][: 1 if delimiter == "," else 2]:
         marked = [text for text in texts if mark in text]
         if marked and all(
             re.fullmatch(rf"[1-9]\d?[{mark}]\d{{3}}([{other}]\d*)?", t) for t in marked

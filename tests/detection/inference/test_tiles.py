@@ -75,6 +75,12 @@ def test_a_large_object_among_small_ones_is_found_whole_too():
     assert listed(found.boxes) == listed(boxes)
 
 
+def test_the_largest_objects_shrunk_to_the_usual_size_do_not_hide_the_rest():
+    boxes = [(800, 400, 960, 560), (1400, 600, 1560, 760), *scattered((160, 900), 1)]
+    varied = predictor(scale=replace(LEARNED, large_px=90, objects=2))
+    assert listed(varied(with_white((1920, 960), *boxes)).boxes) == listed(boxes)
+
+
 def test_an_old_checkpoint_is_tiled_only_on_request():
     boxes = scattered((960, 480), 2)
     image = with_white((960, 480), *boxes)
