@@ -29,7 +29,7 @@ class FirstLook:
             self.closer_zoom >= _FAR * self.zoom
             and self._is_usual(sure)
             # Where sizes vary widely, the largest objects shrink to the usual size.
-            and np.median(self._closer_sides(sure)) > self.scale.large_px
+            and float(np.median(self._closer_sides(sure))) > self.scale.large_px
             and len(sure) >= self.scale.objects / 2
             and sure.scores.max() >= _VERY_SURE
         )
