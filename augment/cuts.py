@@ -6,14 +6,16 @@ from typing import Literal
 
 import cv2
 import numpy as np
+import shapely
 from numpy.typing import NDArray
 
 from detaug.augment.geometry import Affine, Rect, Size, mirrored, overlap, rotation, scaling, shift
+from detaug.augment.outlines import Outline, moved, to_masks
 from detaug.augment.resample import view
 from detaug.augment.sample import Image
 from detaug.augment.steps import Inside, Pixels
 
-Shape = Literal["box", "ellipse", "foreground"]
+Shape = Literal["box", "ellipse", "foreground", "outline"]
 Edges = tuple[float, float, float, float]  # x0, y0, x1, y1
 Opacity = NDArray[np.float32]  # (H, W), from 0 to 1
 
@@ -28,6 +30,7 @@ class Cut:
     rect: Rect
     solid: Edges
     shape: Shape = "box"
+    outline: Outline = None  # if there is one, the cut follows it, and does not fade
 
     def moved(self, x: int, y: int) -> "Cut":
         """The same cut with its corner at (x, y)."""
@@ -51,7 +54,8 @@ class Patch:
     def __init__(self, cut: Cut, zoom: float, flip: bool = False, degrees: float = 0) -> None:
         x0, y0, x1, y1 = cut.rect
         self._cut, self._flip = cut, flip
-        self._upright = width, height = tuple(max(1, round(n * zoom)) for n in (x1 - x0, y1 - y0))
+        width, height = (max(1, round(n * zoom)) for n in (x1 - x0, y1 - y0))
+        self._upright = width, height
         fit = shift(-x0, -y0).then(scaling(width / (x1 - x0), height / (y1 - y0)))
         self._fit = fit.then(mirrored((width, height))) if flip else fit
         self._turn: Affine | None = None
@@ -76,9 +80,16 @@ class Patch:
 
         def hides(points: NDArray[np.float64]) -> NDArray[np.bool_]:
             source, solid = self.matrix.inverse().move(points), self._cut.solid
+            if self._cut.outline is not None:
+                return np.asarray(shapely.contains_xy(self._cut.outline, *source.T).T)
             return np.asarray(((source >= solid[:2]) & (source < solid[2:])).all(axis=-1))
 
         return Inside((x, y, x + self.size[0], y + self.size[1]), Pixels(blend, hides))
+
+    def covering(self, x: int, y: int) -> Outline:
+        """What it hides, with its corner at (x, y)."""
+        solid = shapely.box(*self._cut.solid) if self._cut.outline is None else self._cut.outline
+        return moved(solid, self.matrix.then(shift(x, y)))
 
     def _render(self) -> tuple[Image, Opacity]:
         cut, (a, _, tx, _, d, ty) = self._cut, self._fit
@@ -87,7 +98,10 @@ class Patch:
         pixels = cv2.flip(pixels, 1) if self._flip else pixels
         left, right = sorted((a * cut.solid[0] + tx, a * cut.solid[2] + tx))
         solid = (left, d * cut.solid[1] + ty, right, d * cut.solid[3] + ty)
-        opacity = _opacity(pixels, solid, cut.shape)
+        if cut.outline is None:
+            opacity = _opacity(pixels, solid, cut.shape)
+        else:
+            opacity = to_masks([moved(cut.outline, self._fit)], self._upright)[0].astype(np.float32)
         if not self._turn:
             return pixels, opacity
         centres = np.reshape(shift(0.5, 0.5).then(self._turn).then(shift(-0.5, -0.5)), (2, 3))
@@ -102,7 +116,7 @@ def _opacity(pixels: Image, solid: Edges, shape: Shape) -> Opacity:
     across = np.minimum(np.minimum(x / max(left, 0.5), x[::-1] / max(width - right, 0.5)), 1)
     down = np.minimum(np.minimum(y / max(top, 0.5), y[::-1] / max(height - bottom, 0.5)), 1)
     opacity: Opacity = down[:, None] * across
-    if shape == "box":
+    if shape in ("box", "outline"):
         return opacity
     u, v = (2 * x - left - right) / (right - left), (2 * y - top - bottom) / (bottom - top)
     radius = np.sqrt(u * u + (v * v)[:, None])  # 1 on the ellipse inside the box

@@ -49,9 +49,9 @@ class AlbumentationsTransform(_DualTransform):  # type: ignore[misc]
     def get_params_dependent_on_data(
         self, params: dict[str, Any], data: dict[str, Any]
     ) -> dict[str, Any]:
-        moved = self._key2func.keys() - {"image", "bboxes"}
+        moved = self._key2func.keys() - {"image", "bboxes", "masks"}
         if given := sorted(key for key in moved if data.get(key) is not None and len(data[key])):
-            raise InputError(f"detaug moves one image and its boxes, but not {', '.join(given)}.")
+            raise InputError(f"detaug moves an image, boxes and masks, but not {', '.join(given)}.")
         fields = self._label_fields()
         rows = np.asarray(data.get("bboxes", ()), np.float32)
         rows = rows if len(rows) else np.empty((0, 4 + max(1, len(fields))), np.float32)
@@ -69,7 +69,7 @@ class AlbumentationsTransform(_DualTransform):  # type: ignore[misc]
         options: Any = {"others": self.others, "progress": self.progress() if self.progress else 0}
         seed = self.random_generator.integers(2**63)
         result, sources = self.pipeline.tracked(
-            data["image"], rows[:, :4] * size, labels, seed, **options
+            data["image"], rows[:, :4] * size, labels, seed, masks=data.get("masks"), **options
         )
         rows = np.vstack([rows, np.full(rows.shape[1], -1, np.float32)])[sources]
         rows[:, :4] = result.boxes / np.tile(result.size, 2)
@@ -83,6 +83,9 @@ class AlbumentationsTransform(_DualTransform):  # type: ignore[misc]
 
     def apply_to_bboxes(self, bboxes: Any, rows: NDArray[Any], **params: Any) -> NDArray[Any]:
         return rows
+
+    def apply_to_masks(self, masks: Any, result: Sample, **params: Any) -> NDArray[Any]:
+        return np.asarray(result.masks, np.asarray(masks).dtype)
 
     def apply_to_keypoints(self, keypoints: NDArray[Any], **params: Any) -> NDArray[Any]:
         return keypoints  # there are none, or they would have been refused

@@ -16,15 +16,15 @@ from detaug.augment.pipeline import Pipeline
 from detaug.augment.pool import Pool
 from detaug.augment.sample import Sample, checked_sample
 
-Triple = tuple[Any, ArrayLike, ArrayLike]  # an image, its xyxy pixel boxes and their labels
+Item = tuple[Any, ...]  # an image, its xyxy pixel boxes, their labels, and perhaps their masks
 
 
 class AugmentedDataset:
     """A map-style data set for PyTorch's `DataLoader` or a Hugging Face `Trainer`.
 
-    `read(item)` gives an item's image, boxes and labels, and `finish(sample)` makes what is
-    returned. `epochs` is the length of training, which `off_for_last` needs. `labels` holds each
-    item's labels, and spares a policy that draws by class from reading every item at the start.
+    `read(item)` gives an item's image, boxes, labels and perhaps masks, and `finish(sample)` makes
+    what is returned. `epochs` is the length of training, which `off_for_last` needs. `labels` holds
+    each item's labels, and spares a policy that draws by class from reading every item at first.
     """
 
     def __init__(
@@ -34,7 +34,7 @@ class AugmentedDataset:
         *,
         epochs: float | None = None,
         seed: int = 0,
-        read: Callable[[Any], Triple] | None = None,
+        read: Callable[[Any], Item] | None = None,
         finish: Callable[[Sample], Any] | None = None,
         labels: Sequence[ArrayLike] | None = None,
     ) -> None:
@@ -72,13 +72,13 @@ class AugmentedDataset:
         return self.finish(Sample.of(result.image, result.instances[~result.ignored]))
 
     def _sample(self, index: int) -> Sample:
-        image, boxes, labels = self.read(self.dataset[index])
+        image, boxes, labels, *masks = self.read(self.dataset[index])
         if isinstance(image, Picture.Image):
             image = np.asarray(image.convert("RGB"))
         elif hasattr(image, "permute"):  # a tensor has its channels first
             image = image.permute(1, 2, 0).numpy()
         try:
-            return checked_sample(image, boxes, labels)
+            return checked_sample(image, boxes, labels, None, *masks)
         except InputError as error:
             raise InputError(f"item {index}: {error}") from None
 
@@ -111,17 +111,18 @@ class ForTransformers:
         return dict(self.processor(images=images, annotations=objects, return_tensors="pt"))
 
 
-def _usual(item: Any) -> Triple:
+def _usual(item: Any) -> Item:
     """A `Sample`, a triple, or an image and a mapping of `boxes` and `labels`."""
     match item:
         case Sample():
-            return item.image, item.boxes[~item.ignored], item.labels[~item.ignored]
-        case (image, {"boxes": boxes, "labels": labels}):
+            objects = item.instances[~item.ignored]
+            return item.image, objects.boxes, objects.labels, objects.outlines
+        case (image, {"boxes": boxes, "labels": labels, **rest}):
             if (layout := getattr(getattr(boxes, "format", None), "name", "XYXY")) != "XYXY":
                 raise InputError(f"the boxes are {layout}. Convert them to XYXY.")
-            return image, boxes, labels
-        case (image, boxes, labels):
-            return image, boxes, labels
+            return image, boxes, labels, rest.get("masks")
+        case (_, _, _) | (_, _, _, _):
+            return tuple(item)
     raise InputError(
         f"an item is a {type(item).__name__}. Pass read=, a function from an item to its image, "
         "its boxes as x0, y0, x1, y1 in pixels, and its labels."
@@ -129,4 +130,5 @@ def _usual(item: Any) -> Triple:
 
 
 def _as_pair(sample: Sample) -> tuple[Any, dict[str, Any]]:
-    return sample.image, {"boxes": sample.boxes, "labels": sample.labels}
+    masks = {} if sample.outlines is None else {"masks": sample.masks}
+    return sample.image, {"boxes": sample.boxes, "labels": sample.labels, **masks}

@@ -28,9 +28,10 @@ _PER_BOX = ("labels", "area", "iscrowd", "difficult")
 class TorchvisionTransform:
     """Maps `(image, target)` to the same, drawing from torch's generator as v2 transforms do.
 
-    The image is a uint8 (3, H, W) tensor. The target holds `boxes`, a `BoundingBoxes`; its
-    `per_box` entries lose the rows of dropped boxes, and the rest passes through. A box from one
-    of the `others` has its label and its area there, and 0 in any further entry.
+    The image is a uint8 (3, H, W) tensor. The target holds `boxes`, a `BoundingBoxes`, and may
+    hold `masks`, one a box. Its `per_box` entries lose the rows of dropped boxes, and the rest
+    passes through. A box from one of the `others` has its label and its area there, and 0 in any
+    further entry.
     """
 
     pipeline: Pipeline
@@ -52,13 +53,17 @@ class TorchvisionTransform:
         relabels = "labels" in target and (self.pipeline.mixing or self.pipeline.mirror_labels)
         labels = target["labels"] if relabels else np.zeros(len(corners), int)
         options: Any = {"others": self.others, "progress": self.progress() if self.progress else 0}
-        result, rows = self.pipeline.tracked(pixels, corners, labels, seed, **options)
+        result, rows = self.pipeline.tracked(
+            pixels, corners, labels, seed, masks=target.get("masks"), **options
+        )
 
         changed = {key: _taken(target[key], rows) for key in self.per_box if key in target}
         if relabels:
             changed["labels"] = target["labels"].new_tensor(result.labels)
         if "area" in changed and (added := rows < 0).any():
             changed["area"][added] = changed["area"].new_tensor(areas(result.boxes[added]))
+        if (masks := target.get("masks")) is not None:
+            changed["masks"] = masks.new_tensor(result.masks).as_subclass(type(masks))
         changed["boxes"] = type(boxes)(
             (result.boxes @ matrix).astype(np.float32),
             format=boxes.format,
@@ -86,6 +91,6 @@ def _checked_boxes(image: Any, target: Any) -> Any:
     if getattr(getattr(boxes, "format", None), "name", None) not in _FROM_CORNERS:
         raise InputError("target['boxes'] must be a BoundingBoxes in XYXY, XYWH or CXCYWH.")
     for key, value in target.items():
-        if type(value).__name__ in ("Mask", "KeyPoints"):
-            raise InputError(f"detaug moves an image and its boxes, but not target[{key!r}].")
+        if type(value).__name__ in ("Mask", "KeyPoints") and key != "masks":
+            raise InputError(f"detaug moves an image, boxes and masks, but not target[{key!r}].")
     return boxes

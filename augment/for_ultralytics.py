@@ -9,9 +9,9 @@ import cv2
 import numpy as np
 
 from detaug.augment.errors import InputError
-from detaug.augment.for_datasets import AugmentedDataset, Triple
+from detaug.augment.for_datasets import AugmentedDataset, Item
 from detaug.augment.pipeline import load
-from detaug.augment.policies import policy_document
+from detaug.augment.policies import needs_outlines, policy_document
 from detaug.augment.sample import Sample
 
 
@@ -20,6 +20,8 @@ def policy_trainer(
 ) -> type:
     """The class to pass as `YOLO(...).train(trainer=...)`."""
     document, pairs = policy_document(policy), tuple(mirror_labels)
+    if needs_outlines(document):
+        raise InputError(f"{document['name']!r} needs outlines, but Ultralytics gets only boxes.")
     base: Any = import_module("ultralytics.models.yolo.detect").DetectionTrainer
 
     class PolicyTrainer(base):  # type: ignore[misc]
@@ -58,7 +60,7 @@ class _Images(AugmentedDataset):
     def __getitem__(self, index: int) -> Any:
         return super().__getitem__(index) | {"im_file": self.labels[index]["im_file"]}
 
-    def _read(self, index: int) -> Triple:
+    def _read(self, index: int) -> Item:
         image, own = self.theirs.load_image(index)[0], self.labels[index]
         centres, sides = np.split(own["bboxes"] * np.tile(image.shape[1::-1], 2), 2, axis=1)
         boxes = np.hstack([centres - sides / 2, centres + sides / 2])

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 Boxes = NDArray[np.float32]  # (N, 4) x0, y0, x1, y1 in pixels, measured to pixel edges
 Size = tuple[int, int]  # width, height
 Rect = tuple[int, int, int, int]  # x0, y0, x1, y1 in whole pixels, upper ends excluded
-BoxRule = Literal["corners", "ellipse"]
+BoxRule = Literal["corners", "ellipse", "outline"]
 Points = NDArray[np.float64]  # (..., 2) x and y
 
 

@@ -25,7 +25,7 @@ from detaug.augment.policies import (
 from detaug.augment.pool import Pool
 from detaug.augment.registry import find_op
 from detaug.augment.resample import halve
-from detaug.augment.sample import MAX_SIDE, Image, Integers, Sample, checked_sample
+from detaug.augment.sample import MAX_SIDE, Image, Integers, Masks, Sample, checked_sample
 from detaug.augment.scene import Others, Scene
 from detaug.augment.steps import MEAN_COLOUR, Warp
 
@@ -85,6 +85,7 @@ class Pipeline:
         labels: ArrayLike,
         seed: Seed = None,
         *,
+        masks: Masks | None = None,
         others: Others | None = None,
         progress: float = 0.0,
     ) -> Sample:
@@ -92,9 +93,9 @@ class Pipeline:
 
         One seed gives one result; pass `(seed, epoch, index)` from a data set. `others` draws
         another sample to mix with or paste from, and `progress` is the fraction of training done.
+        `masks` has, for each box, (H, W) pixels, a list of polygons, or None.
         """
-
-        sample, rng = checked_sample(image, boxes, labels), np.random.default_rng(seed)
+        sample, rng = checked_sample(image, boxes, labels, masks=masks), np.random.default_rng(seed)
         return self.run(sample, rng, others=others and _checking(others), progress=progress)
 
     def tracked(
@@ -104,6 +105,7 @@ class Pipeline:
         labels: ArrayLike,
         seed: Seed = None,
         *,
+        masks: Masks | None = None,
         others: Others | None = None,
         progress: float = 0.0,
     ) -> tuple[Sample, Integers]:
@@ -111,7 +113,7 @@ class Pipeline:
 
         Regions that are to be ignored are left out.
         """
-        sample, rng = checked_sample(image, boxes, labels), np.random.default_rng(seed)
+        sample, rng = checked_sample(image, boxes, labels, masks=masks), np.random.default_rng(seed)
         draft = self.choose(sample, rng, others=others and _checking(others), progress=progress)
         draft.keep(~draft.scene.instances.ignored, "ignored")
         return draft.finish(), np.where(draft.ids < len(sample.labels), draft.ids, -1)
@@ -194,7 +196,7 @@ def _checking(others: Others) -> Others:
     """The same source, with each of a caller's samples checked as it is drawn."""
 
     def checked(other: Sample) -> Sample:
-        return checked_sample(other.image, other.boxes, other.labels, other.ignored)
+        return checked_sample(other.image, other.boxes, other.labels, other.ignored, other.outlines)
 
     if not isinstance(others, Pool):
         return lambda rng: checked(others(rng))

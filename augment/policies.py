@@ -125,6 +125,13 @@ def all_steps(document: Document) -> Iterator[Document]:
             yield from all_steps(step) if step["op"] in GROUPS else [step]
 
 
+def needs_outlines(document: Document) -> bool:
+    """Whether the policy would do something else without the objects' outlines."""
+    steps = [step for step in all_steps(document) if step["probability"]]
+    chosen = (own.get(key) for own in (document, *steps) for key in ("box_rule", "shape"))
+    return "outline" in chosen or any(find_op(step["op"]).outlines for step in steps)
+
+
 def _checked(content: Mapping[str, Any], where: str) -> Document:
     version = content.get("format")
     if isinstance(version, int) and version > FORMAT:

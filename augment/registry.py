@@ -44,6 +44,7 @@ class Op:
     check: Callable[[Arguments], object] | None
     mixes: bool
     by_class: Callable[[Arguments], object] | None
+    outlines: bool
 
     @property
     def summary(self) -> str:
@@ -91,6 +92,7 @@ def op(
     check: Callable[[Arguments], object] | None = None,
     mixes: bool = False,
     by_class: Callable[[Arguments], object] | None = None,
+    outlines: bool = False,
 ) -> Callable[[Function], Function]:
     """Register `function(scene, rng, **parameters)`, which returns steps, under its own name.
 
@@ -101,13 +103,13 @@ def op(
     zoom: from its arguments, the most it can enlarge content relative to the image's long side.
     check: raises ValueError for arguments that their types alone do not rule out.
     mixes: it draws other samples. by_class: from its arguments, whether it draws them by class.
+    outlines: it needs the objects' outlines, so they are loaded for it.
     """
 
     def register(function: Function) -> Function:
         name = function.__name__
-        new = Op(
-            name, function, probability, magnitude, signed, alias, zoom, check, mixes, by_class
-        )
+        needs = mixes, by_class, outlines
+        new = Op(name, function, probability, magnitude, signed, alias, zoom, check, *needs)
         if new.family == "plugin":
             new.parameters.model_rebuild()  # a bad annotation fails here, beside its line number
         if name in GROUPS:

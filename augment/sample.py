@@ -1,5 +1,6 @@
 """An image with its boxes, and the conventions that all of detaug shares."""
 
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -8,10 +9,12 @@ from numpy.typing import ArrayLike, NDArray
 from detaug.augment.errors import InputError
 from detaug.augment.geometry import Boxes, Size
 from detaug.augment.instances import Instances
+from detaug.augment.outlines import Mask, Outlines, column, from_mask, from_polygons, to_masks
 
 Image = NDArray[Any]  # (H, W, 3) uint8, RGB; OpenCV's stubs do not carry the dtype
 Integers = NDArray[np.int64]
 Colour = tuple[int, int, int]
+Masks = NDArray[Any] | Sequence[Any]  # for each box: (H, W) pixels, a list of polygons, or None
 
 MAX_SIDE = 32_000  # OpenCV's warps address pixels with 16 bits
 
@@ -22,10 +25,17 @@ class Sample:
     __slots__ = ("image", "instances")
 
     def __init__(
-        self, image: Image, boxes: Boxes, labels: Integers, ignored: NDArray[np.bool_] | None = None
+        self,
+        image: Image,
+        boxes: Boxes,
+        labels: Integers,
+        ignored: NDArray[np.bool_] | None = None,
+        *,
+        masks: Masks | None = None,
     ) -> None:
         ignored = np.zeros(len(labels), bool) if ignored is None else ignored
-        self.image, self.instances = image, Instances(boxes, labels, ignored)
+        outlines = None if masks is None else _outlines(masks, len(labels), size_of(image))
+        self.image, self.instances = image, Instances(boxes, labels, ignored, outlines=outlines)
 
     @classmethod
     def of(cls, image: Image, instances: Instances) -> Self:
@@ -46,6 +56,15 @@ class Sample:
         return self.instances.ignored
 
     @property
+    def outlines(self) -> Outlines | None:
+        return self.instances.outlines
+
+    @property
+    def masks(self) -> Mask | None:
+        """(N, H, W), drawn from the outlines on each call. None if no masks were given."""
+        return None if self.outlines is None else to_masks(self.outlines, self.size)
+
+    @property
     def size(self) -> Size:
         return size_of(self.image)
 
@@ -55,7 +74,11 @@ def size_of(image: Image) -> Size:
 
 
 def checked_sample(
-    image: Image, boxes: ArrayLike, labels: ArrayLike, ignored: NDArray[np.bool_] | None = None
+    image: Image,
+    boxes: ArrayLike,
+    labels: ArrayLike,
+    ignored: NDArray[np.bool_] | None = None,
+    masks: Masks | None = None,
 ) -> Sample:
     """Build a sample from a caller's arrays, or say which convention they break."""
     _check_image(image)
@@ -65,7 +88,27 @@ def checked_sample(
         raise InputError(f"labels have shape {classes.shape}; expected ({len(corners)},).")
     if classes.size and classes.dtype.kind not in "iu":
         raise InputError(f"labels are {classes.dtype}; pass integers.")
-    return Sample(np.ascontiguousarray(image), corners, classes.astype(np.int64), ignored)
+    pixels = np.ascontiguousarray(image)
+    return Sample(pixels, corners, classes.astype(np.int64), ignored, masks=masks)
+
+
+def _outlines(masks: Masks, count: int, size: Size) -> Outlines:
+    if len(masks) != count:
+        raise InputError(f"there are {len(masks)} masks for {count} boxes; pass one for each.")
+
+    def outline(mask: Any) -> Any:
+        if isinstance(mask, list | tuple):
+            try:
+                return from_polygons(mask)
+            except (TypeError, ValueError) as error:
+                raise InputError(f"a mask is a list, but not of polygons: {error}.") from None
+        if not hasattr(mask, "shape"):
+            return mask  # None, or an outline already
+        if tuple(mask.shape) != size[::-1]:
+            raise InputError(f"a mask has shape {tuple(mask.shape)}; expected {size[::-1]}.")
+        return from_mask(np.asarray(mask) >= 0.5)
+
+    return column(map(outline, masks))
 
 
 def _array(values: ArrayLike, name: str) -> NDArray[Any]:

@@ -48,6 +48,7 @@ def families() -> dict[str, Document]:
         "rare": {"op": "rare_classes", "probability": 0.5},
         "fill": {"op": "scale_and_fill", "probability": 0.65, "scale": (0.6, 1.3)},
         "paste": {"op": "paste", "probability": 0.65, "count": (4, 16), "rare_classes": 0.5},
+        "copy_paste": {"op": "copy_paste", "probability": 0.5},
         "colour": _one_of(
             0.6, "brightness", "contrast", "color", "sharpness", "equalize", magnitude=(3, 7)
         ),
@@ -102,6 +103,7 @@ def _plugin_steps() -> dict[str, Document]:
 SYMMETRIES = ("no_jitter", "no_flip", "vertical_flip", "quarter_turn")
 STRENGTHS = (0.5, 1.0, 1.5)
 SINCE_FORMAT_2 = ("rare", "fill", "paste", "quality", "no_jitter")
+WITH_OUTLINES = ("copy_paste",)
 _WIDER_SCALE = 0.25  # added to each end of the baseline's range, at strength 1
 _OFF_FOR_LAST = 0.15
 

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from detaug.augment.geometry import Affine, Boxes, BoxRule, Points, Rect, Size
 from detaug.augment.instances import Instances
+from detaug.augment.outlines import Outline, Outlines
 from detaug.augment.sample import Colour, Image, Integers
 
 Levels = NDArray[np.uint8]  # (256,) for all channels, or (256, 3)
@@ -66,6 +67,19 @@ class SetBoxes:
     boxes: Boxes
     rows: Integers | None = None  # None: all of them, in order
     labels: Integers | None = None  # None: as they were
+    outlines: Outlines | None = None  # the same; after a Redraw, needed if the scene has them
+
+
+@dataclass(slots=True)
+class Cover:
+    """Take an area that has been painted over out of the outlines beneath it.
+
+    With `least_px`, their boxes follow, and an object is dropped if it is left with no more
+    pixels than that, and under half of itself.
+    """
+
+    outline: Outline
+    least_px: float | None = None
 
 
 def AddBoxes(boxes: Boxes, labels: Integers) -> Instances:
@@ -81,4 +95,4 @@ class Redraw:
 
 
 PixelStep = Warp | Table | Fill | Pixels | Inside
-Step = PixelStep | SetBoxes | Instances | Redraw
+Step = PixelStep | SetBoxes | Cover | Instances | Redraw

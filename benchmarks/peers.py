@@ -8,6 +8,7 @@ from torch import nn
 from torchvision.models import detection
 from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.models.detection.faster_rcnn import FastRCNNPredictor, TwoMLPHead
+from torchvision.models.detection.mask_rcnn import MaskRCNNHeads, MaskRCNNPredictor
 from torchvision.ops import FrozenBatchNorm2d, MultiScaleRoIAlign
 
 from detaug.detection.models.interface import Detector
@@ -53,7 +54,7 @@ def torchvision_twin(
 ) -> nn.Module:
     """The same network, weights and frozen layers, with torchvision's batch handling and losses.
 
-    It takes a list of float images in 0..1. Faster R-CNN's labels start at 1.
+    It takes a list of float images in 0..1. The R-CNNs' labels start at 1.
     """
     backbone = Features(ours, architecture)
     anchors = GivenAnchors(architecture.anchors)
@@ -70,8 +71,15 @@ def torchvision_twin(
             getattr(twin.head, name).conv = copy.deepcopy(branch["conv"])
         twin.head.regression_head._loss_type = architecture.retinanet.box_loss
     else:
-        settings = architecture.faster_rcnn
-        twin = detection.FasterRCNN(
+        settings, width = architecture.own, architecture.channels
+        levels = [str(level) for level in range(len(backbone.used))]
+        if ours.segments:
+            options |= {
+                "mask_roi_pool": MultiScaleRoIAlign(levels, 14, 2),
+                "mask_head": MaskRCNNHeads(width, [width] * settings.convs, 1),
+                "mask_predictor": MaskRCNNPredictor(width, width, ours.classes + 1),
+            }
+        twin = (detection.MaskRCNN if ours.segments else detection.FasterRCNN)(
             backbone,
             rpn_anchor_generator=anchors,
             rpn_pre_nms_top_n_train=settings.train_proposals,
@@ -79,7 +87,7 @@ def torchvision_twin(
             rpn_pre_nms_top_n_test=settings.eval_proposals,
             rpn_post_nms_top_n_test=settings.eval_proposals,
             rpn_batch_size_per_image=settings.sampled_anchors,
-            box_roi_pool=MultiScaleRoIAlign([str(i) for i in range(len(backbone.used))], 7, 2),
+            box_roi_pool=MultiScaleRoIAlign(levels, 7, 2),
             box_head=TwoMLPHead(architecture.channels * 49, settings.hidden),
             box_predictor=FastRCNNPredictor(settings.hidden, ours.classes + 1),
             box_batch_size_per_image=settings.sampled_regions,

@@ -9,6 +9,7 @@ import itertools
 import tempfile
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from torch.utils.data import DataLoader
 from torchvision.io import decode_image
 
 from benchmarks.peers import torchvision_twin
+from detaug.augment.outlines import to_masks
 from detaug.detection.config import Config, load_config
 from detaug.detection.data.index import Split
 from detaug.detection.data.synthetic import make_shapes
@@ -25,7 +27,7 @@ from detaug.detection.devices import Compute, choose_compute
 from detaug.detection.reports.tables import ReportTable
 from detaug.detection.training.ranks import Ranks
 from detaug.detection.training.run import batch_loader, worker_count
-from detaug.detection.training.starting import starting_model
+from detaug.detection.training.starting import open_data, starting_model
 from detaug.detection.training.state import TrainState
 
 GPU = torch.cuda.is_available()
@@ -41,7 +43,9 @@ QUICK_STAGES = f"model.frozen_stages={load_config('quick').model.frozen_stages}"
 CASES = {
     "retinanet": ("voc-faster-rcnn", [*STANDARD, "model.arch=retinanet"]),
     "faster_rcnn": ("voc-faster-rcnn", STANDARD),
+    "mask_rcnn": ("voc-faster-rcnn", [*STANDARD, "model.arch=mask_rcnn"]),
     "quick": ("quick", [QUICK_STAGES]),
+    "quick_masks": ("quick", [QUICK_STAGES, "model.arch=mask_rcnn"]),
 }
 COMMON = [
     "model.pretrained=false",
@@ -62,9 +66,15 @@ class Photos(torch.utils.data.Dataset):
     def __getitem__(self, index: int):
         image, rows = decode_image(str(self.split.path(index)), "RGB"), self.split.rows(index)
         boxes = torch.tensor(self.split.boxes[rows], dtype=torch.float32)
+        labels = torch.tensor(self.split.labels[rows]).long() + self.first_label
+        target = {"boxes": boxes, "labels": labels}
+        if self.split.outlines is not None:
+            masks = to_masks(self.split.outlines[rows], self.split.sizes[index].tolist())
+            target["masks"] = torch.from_numpy(masks).byte()
         if torch.rand(()) < 0.5:
             image, boxes[:, [0, 2]] = image.flip(2), image.shape[2] - boxes[:, [2, 0]]
-        return image, boxes, torch.tensor(self.split.labels[rows]).long() + self.first_label
+            target |= {key: target[key].flip(2) for key in target.keys() & {"masks"}}
+        return image, target
 
 
 def detaug_steps(config: Config, data: TrainingData, compute: Compute) -> Iterator[float]:
@@ -99,17 +109,17 @@ def torchvision_steps(
         optimizer = torch.optim.AdamW(trained, 1e-5, fused=tuned)
     scaler = torch.amp.GradScaler(enabled=compute.precision == "fp16")
     loader = DataLoader(
-        Photos(data.train, first_label=int(architecture.arch == "faster_rcnn")),
+        Photos(data.train, first_label=int(architecture.arch != "retinanet")),
         batch_sampler=batches,
         collate_fn=list,
         num_workers=worker_count(config, compute, Ranks()),
         pin_memory=GPU,
     )
     for batch in loader:
-        rows = [[values.to(compute.device, non_blocking=True) for values in row] for row in batch]
-        targets = [{"boxes": boxes, "labels": labels} for _, boxes, labels in rows]
+        move = partial(torch.Tensor.to, device=compute.device, non_blocking=True)
+        targets = [{key: move(values) for key, values in own.items()} for _, own in batch]
         with compute.autocast():
-            loss = sum(model([row[0] / 255 for row in rows], targets).values())
+            loss = sum(model([move(image) / 255 for image, _ in batch], targets).values())
         optimizer.zero_grad()
         scaler.scale(loss).backward()
         scaler.step(optimizer)
@@ -129,14 +139,14 @@ def timed(steps: Iterator[float], count: int) -> tuple[float, float]:
 def measure(case: str, folder: Path, rounds: int, overrides: list[str]) -> list[str]:
     recipe, settings = CASES[case]
     config = load_config(recipe, [*settings, *COMMON, f"data.path={folder}", *overrides])
-    data, compute = TrainingData.open(config.data), choose_compute()
+    data, compute = open_data(config), choose_compute()
     contenders = [
         detaug_steps(config, data, compute),
         torchvision_steps(config, data, compute, tuned=False),
         torchvision_steps(config, data, compute, tuned=True),
     ]
     # On a GPU, a round must outlast what the workers load ahead while the others run.
-    count = 60 if GPU else 8 if case == "quick" else 1
+    count = 60 if GPU else 8 if recipe == "quick" else 1
     times = np.array([[timed(s, count) for s in contenders] for _ in range(1 + rounds)])[1:]
     seconds = times[..., 0]
     speeds = [f"{count * config.train.batch_size / mean:.1f}" for mean in seconds.mean(0)]

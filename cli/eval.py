@@ -13,6 +13,7 @@ class Protocol(StrEnum):
     coco = "coco"
     voc07 = "voc07"
     voc12 = "voc12"
+    mask = "mask"
 
 
 def evaluate(

@@ -5,11 +5,13 @@ from collections.abc import Sequence
 
 import cv2
 import numpy as np
+import shapely
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image as Picture
 from PIL import ImageDraw, ImageFont
 
-from detaug.augment.sample import Colour, Image
+from detaug.augment.outlines import Outlines, to_patch
+from detaug.augment.sample import Colour, Image, size_of
 from detaug.detection.captions import font, lettering
 from detaug.detection.terminal import printable
 
@@ -25,6 +27,17 @@ def label_colour(label: int) -> Colour:
         return (190, 190, 190)
     red, green, blue = colorsys.hsv_to_rgb((0.3 + label * 0.618034) % 1, 0.7, 1)
     return int(255 * red), int(255 * green), int(255 * blue)
+
+
+def tinted(image: Image, outlines: Outlines | None, labels: NDArray[np.int64]) -> Image:
+    """Each outline's pixels in its label's colour, the smaller on top of the larger."""
+    if outlines is None:
+        return image
+    colours = np.array(image)
+    for row in np.argsort(-np.nan_to_num(shapely.area(outlines))):
+        place, mask = to_patch(outlines[row], size_of(image))
+        colours[place][mask] = label_colour(labels[row])
+    return cv2.addWeighted(image, 0.6, colours, 0.4, 0)
 
 
 def draw_boxes(

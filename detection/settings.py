@@ -52,7 +52,7 @@ class ModelSettings(Section):
     model_config = ConfigDict(extra="allow")
 
     arch: str = "retinanet"
-    """The detector: `retinanet`, `faster_rcnn`, `ssd`, `yolo`, or a plug-in's."""
+    """The detector: `retinanet`, `faster_rcnn`, `mask_rcnn`, `ssd`, `yolo`, or a plug-in's."""
     backbone: str = "resnet50"
     """A timm model name, with or without a weights tag, or `alexnet`, `zfnet` or `googlenet`."""
     pretrained: Annotated[bool | Path, Field(union_mode="left_to_right")] = True
@@ -71,9 +71,9 @@ class ModelSettings(Section):
     pyramid_norm: bool = False
     """GroupNorm in the feature pyramid, with which a new head learns in far fewer steps."""
     first_level: Annotated[int, Field(ge=2, le=4)] | None = None
-    """The finest pyramid level; level n has stride 2^n. Unset: 2 for Faster R-CNN, else 3."""
+    """The finest pyramid level; level n has stride 2^n. Unset: 2 for the R-CNNs, else 3."""
     extra_levels: bool = True
-    """Add levels above the backbone's last: 6 and 7, or 6 for Faster R-CNN."""
+    """Add levels above the backbone's last: 6 and 7, or 6 for the R-CNNs."""
     anchors: Literal["standard", "kmeans"] | AnchorShapes = "standard"
     """The detector's usual anchors, ones fitted to the data, or (width, height) lists by level."""
     anchors_per_level: PositiveInt = 3
@@ -199,8 +199,8 @@ class TrainSettings(Section):
 
 
 class EvalSettings(Section):
-    metric: Literal["coco", "voc07", "voc12"] = "coco"
-    """The protocol behind `map`."""
+    metric: Literal["coco", "voc07", "voc12", "mask"] = "coco"
+    """The protocol behind `map`. `mask` is COCO's, on masks."""
     times: PositiveInt = 4
     """Validations in a run, evenly spaced; the last scores the final weights."""
     batch_size: Annotated[int, Field(ge=1, le=4096)] = 8

@@ -90,6 +90,7 @@ def scene():
     image = np.linspace((90, 130, 190), (200, 205, 200), 108)[:, None].repeat(144, 1)
     image = image.astype(np.uint8)
     cv2.rectangle(image, (0, 78), (144, 108), (100, 140, 80), -1)
+    empty = image.copy()
     cv2.rectangle(image, (26, 52), (66, 88), (205, 180, 130), -1)
     cv2.fillPoly(image, [np.array([(20, 52), (38, 30), (71, 52)])], (170, 70, 60), cv2.LINE_AA)
     cv2.rectangle(image, (31, 68), (41, 88), (90, 65, 50), -1)
@@ -97,7 +98,9 @@ def scene():
     cv2.line(image, (100, 82), (108, 48), (100, 70, 50), 4, cv2.LINE_AA)
     cv2.circle(image, (110, 42), 17, (50, 115, 60), -1, cv2.LINE_AA)
     boxes = np.array([(20, 30, 72, 89), (92, 24, 128, 85)], np.float32)
-    return Sample(image, boxes, np.array([0, 1]))
+    painted, left = (image != empty).any(2), np.arange(144) < 80
+    masks = np.stack([painted & left, painted & ~left])
+    return Sample(image, boxes, np.array([0, 1]), masks=masks)
 
 
 def picture():

@@ -16,6 +16,7 @@ from numpy.random import Generator
 
 from detaug.augment.errors import InputError, suggest
 from detaug.augment.geometry import clip_boxes
+from detaug.augment.outlines import column, from_mask, known, to_masks
 from detaug.augment.registry import Arguments, op
 from detaug.augment.sample import Image
 from detaug.augment.scene import Scene
@@ -57,12 +58,18 @@ def albumentations(
         # It refuses boxes that are empty or overshoot, and returns labels as floats.
         boxes = clip_boxes(scene.boxes, scene.size)
         rows = np.flatnonzero((boxes[:, 2:] - boxes[:, :2]).min(axis=1) > 0.01)
-        result = call(image=image, bboxes=np.column_stack([boxes[rows], rows]))
+        outlines, masks = scene.instances.outlines, {}
+        if outlines is not None and len(outlines):  # it can move only pixels
+            masks = {"masks": to_masks(outlines, scene.size).view(np.uint8)}
+        result = call(image=image, bboxes=np.column_stack([boxes[rows], rows]), **masks)
         moved = np.asarray(result["bboxes"], np.float32).reshape(-1, 5)
         new = np.ascontiguousarray(result["image"])
         kept = moved[:, 4].astype(np.int64)
         labels = scene.mirrored(scene.labels[kept]) if transform in _MIRRORS else None
-        return new, SetBoxes(moved[:, :4], kept, labels)
+        if outlines is not None:
+            drawn = known(outlines)
+            outlines = column(from_mask(result["masks"][n]) if drawn[n] else None for n in kept)
+        return new, SetBoxes(moved[:, :4], kept, labels, outlines)
 
     if built.processors:
         return Redraw(redraw)
@@ -73,14 +80,14 @@ def albumentations(
 def _build(name: str, arguments_json: str) -> Any:
     package, arguments = import_albumentations(), json.loads(arguments_json)
     bases = (package.ImageOnlyTransform, package.DualTransform)
-    known = {
+    transforms = {
         key: value
         for key, value in vars(package).items()
         if isinstance(value, type) and issubclass(value, bases) and value not in bases
     }
-    if name not in known:
-        raise InputError(f"albumentations has no transform {name!r}. {suggest(name, known)}")
-    accepted = set(inspect.signature(known[name]).parameters) - {"p"}
+    if name not in transforms:
+        raise InputError(f"albumentations has no transform {name!r}. {suggest(name, transforms)}")
+    accepted = set(inspect.signature(transforms[name]).parameters) - {"p"}
     if name == "Lambda" or "metadata_key" in accepted:
         raise InputError(f"{name} needs code or data that a policy cannot hold; write a plug-in.")
     for key in arguments.keys() - accepted:
@@ -88,7 +95,7 @@ def _build(name: str, arguments_json: str) -> Any:
         raise InputError(f"{name} takes no argument {key!r}. {hint}")
     try:
         with warnings.catch_warnings(action="ignore"):  # remarks on faster alternatives
-            step = known[name](**arguments, p=1)
+            step = transforms[name](**arguments, p=1)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} refused its arguments: {_one_line(error)}") from None
     if needs := set(step.targets_as_params) - {"image", "bboxes"}:

@@ -1,26 +1,30 @@
-"""Operations that add and remove whole objects. They need boxes only."""
+"""Operations that add and remove whole objects."""
 
 from typing import Annotated, Literal
 
 import numpy as np
+import shapely
 from numpy.random import Generator
 from numpy.typing import NDArray
 from pydantic import Field
 
 from detaug.augment.cuts import Cut, Patch, Shape, around
+from detaug.augment.errors import InputError
 from detaug.augment.geometry import Boxes, BoxRule, Rect, Size, areas, shift
 from detaug.augment.instances import Instances
-from detaug.augment.parameters import Degrees, Fraction, Range, Zoom
+from detaug.augment.outlines import known, or_boxes, valid, within
+from detaug.augment.parameters import Degrees, Fraction, Length, Range, Zoom
 from detaug.augment.registry import op
 from detaug.augment.sample import Sample
 from detaug.augment.scene import Scene
-from detaug.augment.steps import SetBoxes, Step
+from detaug.augment.steps import Cover, SetBoxes, Step
 
 Count = Annotated[int, Field(ge=0, le=200)]
 
 _PLACES_TRIED = 24
 _FREE_ZOOM = 1.5  # enlarging an object this much is not worth decoding every image larger
 _ANYWHERE = (1.0, 1.0)
+_MOSTLY = 0.7
 
 
 @op(
@@ -50,8 +54,9 @@ def paste(
     """Cut up to `count` objects out of other images, and blend them into this one.
 
     Each is cut with a `margin`, a share of its sides, over which it fades out. `shape` cuts along
-    the box, the ellipse inside it, or the pixels whose colour differs from the cut's rim. With
-    chance `rare_classes`, the class is drawn evenly first. An object is scaled by `scale`,
+    the box, the ellipse inside it, the pixels whose colour differs from the cut's rim, or the
+    object's outline if it has one. With chance `rare_classes`, the class is drawn evenly first.
+    An object is scaled by `scale`,
     mirrored with chance `flip`, turned by `degrees`, and made up to `recolour` brighter or darker
     with a slight tint. It lands within `drift`, shares of the width and height, of where it was,
     and is left out if every place tried would cover more than `max_cover` of some box. A cut that
@@ -74,6 +79,8 @@ def paste(
             continue
         if number < empties:
             rows, cut = np.arange(0), _emptied(Cut(other.image, rect, solid, shape), other, rng)
+        elif shape == "outline" and other.outlines is not None and other.outlines[row]:
+            rows, cut = _outlined(other, np.array([row]), rect)
         else:
             rows = _held(other, row, rect, max_neighbour)
             cut = Cut(other.image, rect, solid, shape if len(rows) == 1 else "box")
@@ -88,17 +95,76 @@ def paste(
         if not (corner := room.claim(_places(rng, patch.size, scene.size, was, drift))):
             continue
         steps.append(patch.at(*corner, _gains(rng, recolour) if recolour else None))
+        if outlined := scene.instances.outlines is not None:
+            steps.append(Cover(patch.covering(*corner)))
         if len(rows):
-            held = other.instances[rows]
-            shown = np.minimum(np.maximum(held.boxes, rect[:2] * 2), rect[2:] * 2).astype(
-                np.float32
-            )
-            held = held.replace(
-                boxes=shown, labels=scene.mirrored(held.labels) if mirror < flip else held.labels
-            )
-            added.append(held.warped(patch.matrix.then(shift(*corner)), box_rule))
-            room.add(added[-1].boxes)
+            held = _brought(scene, other.instances[rows], rect, mirror < flip)
+            held = held.warped(patch.matrix.then(shift(*corner)), box_rule)
+            room.add(held.boxes)
+            if outlined:  # at once, since the next patch may cover it
+                steps.append(held)
+            else:
+                added.append(held)
     return [*steps, Instances.joined(added)] if added else steps
+
+
+@op(zoom=lambda given: max(1, given["scale"][1] / _FREE_ZOOM), mixes=True, outlines=True)
+def copy_paste(
+    scene: Scene,
+    rng: Generator,
+    scale: Range[Zoom] = (0.8, 1.2),
+    flip: Fraction = 0.5,
+    least_side_px: Length = 17,
+) -> list[Step]:
+    """Paste some of another image's objects along their outlines, in their own arrangement.
+
+    That image is scaled by `scale` and mirrored with chance `flip`, and any number of its objects
+    is equally likely. One that lies mostly inside them comes too. What they cover leaves the
+    outlines and boxes beneath. A covered object is dropped if under half of it is left, and no
+    more than a square of `least_side_px`.
+    """
+    other = scene.other(rng, "copy_paste")
+    if other.outlines is None:
+        raise InputError("copy_paste needs outlines: give the other samples masks, or use paste.")
+    size, mirror, *places = rng.random(6).tolist()
+    zoom = (scale[0] + size * (scale[1] - scale[0])) * max(scene.size) / max(other.size)
+    width, height = (min(int(a / zoom), b) for a, b in zip(scene.size, other.size, strict=True))
+    x, y = int(places[0] * (other.size[0] - width)), int(places[1] * (other.size[1] - height))
+    rect = x, y, x + width, y + height
+    rows = rng.permutation(np.flatnonzero(known(other.outlines) & ~other.ignored))
+    if not (width and height and len(rows)):
+        return []
+    rows, cut = _outlined(other, rows[: rng.integers(1, len(rows) + 1)], rect)
+    if not cut:
+        return []
+    patch = Patch(cut, zoom, mirror < flip)
+    left, top = (int(places[2 + n] * (scene.size[n] - patch.size[n])) for n in (0, 1))
+    held = _brought(scene, other.instances[rows], rect, mirror < flip)
+    return [
+        patch.at(left, top),
+        Cover(patch.covering(left, top), scene.pixels(least_side_px) ** 2),
+        held.warped(patch.matrix.then(shift(left, top)), "outline"),
+    ]
+
+
+def _outlined(
+    sample: Sample, rows: NDArray[np.intp], rect: Rect
+) -> tuple[NDArray[np.intp], Cut | None]:
+    """The cut along some objects' outlines, and the rows of all that it mostly holds."""
+    shapes = valid(within(or_boxes(sample.outlines, sample.boxes), rect))
+    outline = shapely.union_all(shapes[rows])
+    held = shapely.area(shapely.intersection(shapes, outline)) > _MOSTLY * shapely.area(shapes)
+    cut = Cut(sample.image, rect, rect, "outline", outline) if held.any() else None
+    return np.flatnonzero(held), cut
+
+
+def _brought(scene: Scene, held: Instances, rect: Rect, mirror: bool) -> Instances:
+    """Objects as the cut in `rect` shows them."""
+    return held.replace(
+        boxes=np.minimum(np.maximum(held.boxes, rect[:2] * 2), rect[2:] * 2).astype(np.float32),
+        labels=scene.mirrored(held.labels) if mirror else held.labels,
+        outlines=None if held.outlines is None else within(held.outlines, rect),
+    )
 
 
 class _Room:
@@ -160,7 +226,8 @@ def _hidden(scene: Scene, rng: Generator, room: _Room, chance: float, margin: fl
         rect = around(solid, margin, scene.size)
         cut = _emptied(Cut(other.image, rect, solid), other, rng) if rect[2] else None
         if cut and (corner := room.claim(np.array([rect], np.float32), removing=int(row))):
-            steps.append(Patch(cut, 1).at(*corner))
+            steps.append((patch := Patch(cut, 1)).at(*corner))
+            steps += [] if scene.instances.outlines is None else [Cover(patch.covering(*corner))]
             kept[row] = False
     return [*steps, SetBoxes(scene.boxes[kept], np.flatnonzero(kept))] if steps else []
 

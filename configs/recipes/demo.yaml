@@ -7,6 +7,7 @@ model:
   anchors: kmeans
   retinanet: {convs: 1, matching: adaptive, class_loss: quality, box_loss: giou, box_weight: 2}
   faster_rcnn: {train_proposals: 200, eval_proposals: 100, sampled_regions: 32, hidden: 128}
+  mask_rcnn: {train_proposals: 200, eval_proposals: 100, sampled_regions: 32, hidden: 128, convs: 2}
 data:
   path: builtin:shapes
   image_size: 128

@@ -9,6 +9,7 @@ model:
   anchors: kmeans
   retinanet: {convs: 1, matching: adaptive, box_loss: giou}
   faster_rcnn: {train_proposals: 500, eval_proposals: 300, sampled_regions: 64, hidden: 256}
+  mask_rcnn: {train_proposals: 500, eval_proposals: 300, sampled_regions: 64, hidden: 256, convs: 2}
 data:
   image_size: 320
   window: auto

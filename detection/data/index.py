@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from detaug.augment.errors import InputError
 from detaug.augment.instances import Instances
+from detaug.augment.outlines import Outlines, known, scaled
 from detaug.detection.data.images.bands import ORDINARY, Decoding
 from detaug.detection.data.images.decode import read_image
 
@@ -62,6 +63,15 @@ class Split:
         return self.objects.ignored
 
     @property
+    def outlines(self) -> Outlines | None:
+        return self.objects.outlines
+
+    @property
+    def has_outlines(self) -> bool:
+        """Whether any object that counts has one."""
+        return self.outlines is not None and bool(known(self.outlines)[~self.ignored].any())
+
+    @property
     def owners(self) -> NDArray[np.int64]:
         """The image that each object row belongs to."""
         return np.repeat(np.arange(len(self)), np.diff(self.offsets))
@@ -98,8 +108,13 @@ class Split:
         """Give the images the objects of `rows`, divided among them by `offsets`."""
         return replace(self, offsets=offsets, objects=self.objects[rows])
 
-    def with_columns(self, **columns: NDArray[Any]) -> Self:
+    def with_columns(self, **columns: NDArray[Any] | None) -> Self:
         return replace(self, objects=self.objects.replace(**columns))
+
+    def with_outlines_scaled(self, factors: NDArray[Any]) -> Self:
+        """By a width and a height factor for each object."""
+        own = self.outlines
+        return self if own is None else self.with_columns(outlines=scaled(own, factors))
 
     def with_classes(self, classes: Sequence[str]) -> Self:
         """Relabel by name to a list that holds every class in use; new classes get unused ids."""
@@ -139,4 +154,12 @@ def require_objects(split: Split) -> None:
         raise InputError(
             f"split {split.name!r} has no objects to score against (crowd and difficult ones do "
             "not count). Choose a split that is labelled."
+        )
+
+
+def require_outlines(split: Split, needed_by: str) -> None:
+    if not split.has_outlines:
+        raise InputError(
+            f"{needed_by} needs outlines, and split {split.name!r} has only boxes. Outlines are "
+            "read from COCO's `segmentation`, and from polygons in YOLO and LabelMe files."
         )

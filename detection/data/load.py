@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from detaug.augment.errors import InputError
 from detaug.detection.data.checks.class_names import report_odd_classes, report_region_classes
 from detaug.detection.data.checks.findings import Findings
@@ -30,18 +32,19 @@ def read_dataset(
     group: str = "auto",
     decoding: Decoding = ORDINARY,
     strict: bool = True,
+    outlines: bool = False,
 ) -> Dataset:
     """Read a folder, COCO JSON file or data.yaml. Pixels are not needed, except for YOLO's sizes.
 
     The keywords are the `data` settings of the same names. With `strict` off, annotation files
-    that cannot be used become findings instead of errors.
+    that cannot be used become findings instead of errors. `outlines` loads any polygons and masks.
     """
     if voc_origin not in (0, 1):
         raise InputError(f"The VOC origin must be 0 or 1, not {voc_origin!r}.")
     if str(path) == "builtin:shapes":
         path = cached_shapes()
     findings = Findings()
-    format_, raws = read_raw_splits(path, images, findings, voc_origin)
+    format_, raws = read_raw_splits(path, images, findings, voc_origin, outlines)
     raws = [repair(raw, findings) for raw in raws if len(raw.split)]
     if strict:
         findings.raise_errors()
@@ -58,6 +61,10 @@ def read_dataset(
         )
         for name, raw in zip(_distinct_names(raws), raws, strict=True)
     }
+    if any(split.outlines is not None for split in splits.values()):
+        for name, split in splits.items():
+            if split.outlines is None:
+                splits[name] = split.with_columns(outlines=np.full(len(split.boxes), None))
     report_odd_classes(raws, findings, typed=format_ in ("voc", "csv", "labelme"))
     report_region_classes([name for name in classes if name not in ignore_classes], path, findings)
     ignored = tuple(name for name in classes if name in ignore_classes)

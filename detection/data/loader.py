@@ -10,11 +10,13 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from detaug.augment import Pipeline, Sample
 from detaug.augment.errors import InputError
+from detaug.augment.outlines import to_patch
 from detaug.detection.data.sampler import BatchSampler
 from detaug.detection.data.samples import Samples, network_labels
 from detaug.detection.data.windows import Windows
@@ -27,16 +29,20 @@ class Batch(NamedTuple):
     boxes: Tensor  # (B, G, 4) float32, xyxy pixel edges; G is at least 1
     labels: Tensor  # (B, G) int64: a class from 0, IGNORED or PADDING
     seeds: Tensor  # (B,) int64 under 2^31: each image's own randomness
+    # For a detector that segments. Object g is bit g % 8 of plane g // 8.
+    masks: Tensor | None = None  # (B, planes, H, W) uint8
+    outlined: Tensor | None = None  # (B, G) bool: the objects that have a mask
 
 
 class Packed(NamedTuple):
-    """A batch in one buffer: seeds, labels, boxes, then pixels."""
+    """A batch in one buffer: seeds, labels, boxes, pixels, then any masks."""
 
     buffer: Tensor
     images: int
     slots: int
     height: int
     width: int
+    planes: int = 0
 
     def unpack(self, device: torch.device) -> Batch:
         buffer = self.buffer
@@ -47,33 +53,54 @@ class Packed(NamedTuple):
                 buffer = buffer.to(device, non_blocking=True)
             compute.wait_stream(copy)
             buffer.record_stream(compute)
-        seeds, labels, boxes, images = buffer.split(_section_bytes(*self[1:]))
-        return Batch(
+        seeds, labels, boxes, images, masks, outlined = buffer.split(_section_bytes(*self[1:]))
+        batch = Batch(
             images.view(self.images, self.height, self.width, 3),
             boxes.view(torch.float32).view(self.images, self.slots, 4),
             labels.view(torch.int64).view(self.images, self.slots),
             seeds.view(torch.int64),
         )
+        if not self.planes:
+            return batch
+        return batch._replace(
+            masks=masks.view(self.images, self.planes, self.height, self.width),
+            outlined=outlined.view(torch.bool).view(self.images, self.slots),
+        )
 
 
-def pack(samples: Sequence[Sample], seeds: Sequence[int], few_shapes: bool = False) -> Packed:
+def pack(
+    samples: Sequence[Sample], seeds: Sequence[int], few_shapes: bool = False, masks: bool = False
+) -> Packed:
     """With `few_shapes`, the targets are padded to 32, 128, 512... rows."""
     slots = max(1, *(len(sample.labels) for sample in samples))
     if few_shapes:
         slots = next(32 * 4**power for power in range(16) if 32 * 4**power >= slots)
-    shape = (len(samples), slots, samples[0].image.shape[0], samples[0].image.shape[1])
+    shape = (len(samples), slots, *samples[0].size[::-1], masks * -(-slots // 8))
     packed = Packed(torch.empty(sum(_section_bytes(*shape)), dtype=torch.uint8), *shape)
-    images, boxes, labels, own_seeds = (view.numpy() for view in packed.unpack(torch.device("cpu")))
+    views = (view.numpy() for view in packed.unpack(torch.device("cpu")) if view is not None)
+    images, boxes, labels, own_seeds, *for_masks = views
     boxes[:], labels[:], own_seeds[:] = 0, PADDING, seeds
     for row, sample in enumerate(samples):
         images[row] = sample.image
         boxes[row, : len(sample.labels)] = sample.boxes
         labels[row, : len(sample.labels)] = network_labels(sample)
+        if for_masks:
+            _draw_masks(sample, *(view[row] for view in for_masks))
     return packed
 
 
-def _section_bytes(count: int, slots: int, height: int, width: int) -> list[int]:
-    return [8 * count, 8 * count * slots, 16 * count * slots, 3 * count * height * width]
+def _draw_masks(sample: Sample, planes: NDArray[np.uint8], outlined: NDArray[np.bool_]) -> None:
+    planes[:], outlined[:] = 0, False
+    for row, outline in enumerate(() if sample.outlines is None else sample.outlines):
+        if outline is not None and not sample.ignored[row]:
+            place, mask = to_patch(outline, sample.size)
+            planes[row // 8][place] |= mask.view(np.uint8) << row % 8
+            outlined[row] = True
+
+
+def _section_bytes(count: int, slots: int, height: int, width: int, planes: int) -> list[int]:
+    each = 8, 8 * slots, 16 * slots, 3 * height * width, planes * height * width
+    return [count * size for size in (*each, slots * bool(planes))]
 
 
 @cache
@@ -92,6 +119,7 @@ class BatchLoader(Dataset[list[Packed] | str]):
     share: slice  # this rank's images in each batch
     micro_batch_size: int | None = None
     few_shapes: bool = False
+    masks: bool = False
 
     def __getitem__(self, step: int) -> list[Packed] | str:
         try:
@@ -116,8 +144,8 @@ class BatchLoader(Dataset[list[Packed] | str]):
             )
         size = self.micro_batch_size or len(samples)
         return [
-            pack(samples[first : first + size], seeds[first : first + size], self.few_shapes)
-            for first in range(0, len(samples), size)
+            pack(samples[at : at + size], seeds[at : at + size], self.few_shapes, self.masks)
+            for at in range(0, len(samples), size)
         ]
 
     def batches(

@@ -7,7 +7,8 @@ from numpy.random import Generator
 from numpy.typing import ArrayLike, NDArray
 
 from detaug.augment import Pool, Sample
-from detaug.augment.geometry import Size
+from detaug.augment.geometry import Size, scaling
+from detaug.augment.outlines import moved
 from detaug.detection.data.images.decode import shrunk_size
 from detaug.detection.data.images.shared import SharedImages
 from detaug.detection.data.index import IGNORED, Split
@@ -43,9 +44,16 @@ class Samples:
 
     def __getitem__(self, index: int) -> Sample:
         image, objects = self.image(index), self.split.objects[self.split.rows(index)]
-        boxes = objects.boxes * np.tile(image.shape[1::-1] / self.split.sizes[index], 2)
-        labels = objects.labels.astype(np.int64)
-        return Sample(image, boxes.astype(np.float32), labels, objects.ignored)
+        zoom = image.shape[1::-1] / self.split.sizes[index]
+        boxes, labels = objects.boxes * np.tile(zoom, 2), objects.labels.astype(np.int64)
+        outlines = None if objects.outlines is None else moved(objects.outlines, scaling(*zoom))
+        return Sample(image, boxes.astype(np.float32), labels, objects.ignored, masks=outlines)
+
+    def boxes_only(self) -> "Samples":
+        """The same images, for a run that would carry outlines for nothing."""
+        plain = Samples(self.split.with_columns(outlines=None), self.long_sides)
+        plain.cache = self.cache
+        return plain
 
     def image(self, index: int) -> NDArray[np.uint8]:
         if self.cache:

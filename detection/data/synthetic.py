@@ -41,9 +41,9 @@ def make_shapes(folder: Path, train: int = 400, val: int = 100, size: int = 128)
             images.append({"id": index, "file_name": name, "width": size, "height": size})
             for label, (x, y, side) in objects:
                 ids = {"id": len(annotations) + 1, "image_id": index, "category_id": label + 1}
-                annotations.append(
-                    ids | {"bbox": [x, y, side, side], "area": side**2, "iscrowd": 0}
-                )
+                outline = (list(_SHAPES.values())[label] * side + (x, y)).round(2).ravel()
+                box = {"bbox": [x, y, side, side], "area": side**2, "iscrowd": 0}
+                annotations.append(ids | box | {"segmentation": [outline.tolist()]})
         categories = [{"id": id_, "name": name} for id_, name in enumerate(_SHAPES, 1)]
         document = {"images": images, "annotations": annotations, "categories": categories}
         (folder / split / "annotations.json").write_text(json.dumps(document), "utf-8")
@@ -53,7 +53,7 @@ def make_shapes(folder: Path, train: int = 400, val: int = 100, size: int = 128)
 def cached_shapes() -> Path:
     """The set behind `builtin:shapes`, generated into the user's cache folder on first use."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "detaug"
-    folder = cache / "shapes-1"
+    folder = cache / "shapes-2"
     if not folder.exists():
         cache.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=cache) as scratch:

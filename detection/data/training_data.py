@@ -1,13 +1,16 @@
 """The images that a run trains and validates on."""
 
 import copy
+import hashlib
 import logging
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
+import shapely
 from numpy.typing import ArrayLike, NDArray
 
 from detaug.augment.errors import InputError
@@ -63,10 +66,14 @@ class TrainingData:
 
     @classmethod
     def open(
-        cls, settings: DataSettings, seen: SeenImages | None = None, format_1: bool = False
+        cls,
+        settings: DataSettings,
+        seen: SeenImages | None = None,
+        format_1: bool = False,
+        outlines: bool = False,
     ) -> Self:
         """Choose and check the images. What an earlier detector has `seen` stays on its side."""
-        dataset, train, val = open_splits(settings, seen, format_1)
+        dataset, train, val = open_splits(settings, seen, format_1, outlines)
         val = prepared(dataset, val, settings.skip_unreadable)
         for line in summary(dataset, train, val, Scale.of(train, settings)):
             log.info(line)
@@ -110,6 +117,12 @@ class TrainingData:
             self.require_unchanged(cached_too=True)
         return self._samples[key]
 
+    @cached_property
+    def outlines_checksum(self) -> str:
+        both = [split.outlines for split in (self.train, self.val) if split.outlines is not None]
+        each = (shape or b"-" for outlines in both for shape in shapely.to_wkb(outlines))
+        return hashlib.sha256(b"".join(each)).hexdigest()[:16]
+
     def scale(self, settings: DataSettings) -> Scale:
         return Scale.of(self.train, settings)
 
@@ -152,7 +165,9 @@ def data_identity(
     return identity | {key: str(value) for key, value in unusual.items() if value}
 
 
-def open_dataset(settings: DataSettings, decoding: Decoding | None = None) -> Dataset:
+def open_dataset(
+    settings: DataSettings, decoding: Decoding | None = None, outlines: bool = False
+) -> Dataset:
     if settings.path is None:
         raise InputError("no data set given. Pass --data FOLDER.")
     return read_dataset(
@@ -162,14 +177,18 @@ def open_dataset(settings: DataSettings, decoding: Decoding | None = None) -> Da
         ignore_classes=settings.ignore_classes,
         group=settings.group,
         decoding=decoding or Decoding(settings.bands, settings.pixel_range),
+        outlines=outlines,
     )
 
 
 def open_splits(
-    settings: DataSettings, seen: SeenImages | None = None, format_1: bool = False
+    settings: DataSettings,
+    seen: SeenImages | None = None,
+    format_1: bool = False,
+    outlines: bool = False,
 ) -> tuple[Dataset, Split, Split]:
     """Return the data set, its checked training images, and its validation images unchecked."""
-    dataset = open_dataset(settings, Decoding(format_1=True) if format_1 else None)
+    dataset = open_dataset(settings, Decoding(format_1=True) if format_1 else None, outlines)
     known = (*dataset.classes, *dataset.ignored_classes)
     require_classes(settings.ignore_classes, known, "data.ignore_classes")
     names = settings.train_split, settings.val_split

@@ -9,6 +9,8 @@ import hotcoco
 import numpy as np
 from numpy.typing import NDArray
 
+from detaug.augment.outlines import Outlines, column
+from detaug.detection.data.formats.coco.segmentation import written_segmentation
 from detaug.detection.data.index import Split
 from detaug.detection.evaluation.detections import Detections
 from detaug.detection.evaluation.matching import box_areas, finite, image_ranks, xywh
@@ -21,7 +23,9 @@ _OUTSIDE_EVERY_SIZE = 1e11
 Columns = dict[str, NDArray[Any]]
 
 
-def coco_scores(split: Split, detections: Detections, limit: int, official: bool) -> Scores:
+def coco_scores(
+    split: Split, detections: Detections, limit: int, official: bool, masks: bool = False
+) -> Scores:
     """Score up to `limit` detections of each class in each image."""
     split, found = split.with_regions_by_class(), detections[finite(detections)]
     ranks = image_ranks(split) + 1
@@ -39,7 +43,11 @@ def coco_scores(split: Split, detections: Detections, limit: int, official: bool
         "area": box_areas(found.boxes),
         "score": found.scores,
     }
-    images = [{"id": rank + 1, "width": 0, "height": 0} for rank in range(len(split))]
+    if masks:
+        truth["segmentation"] = _encoded(split.outlines, split.sizes[split.owners])
+        results["segmentation"] = _encoded(found.outlines, split.sizes[found.images])
+    sizes = enumerate(split.sizes[np.argsort(ranks)].tolist(), 1)
+    images = [{"id": id_, "width": width, "height": height} for id_, (width, height) in sizes]
     categories = [{"id": label + 1, "name": name} for label, name in enumerate(split.classes)]
     limits = [min(1, limit), min(10, limit), limit]
     with redirect_stdout(io.StringIO()):  # pycocotools prints its progress
@@ -49,6 +57,10 @@ def coco_scores(split: Split, detections: Detections, limit: int, official: bool
         evaluator.accumulate()
     arrays = evaluator.eval
     return _summarise(split, np.asarray(arrays["precision"]), np.asarray(arrays["recall"]), limit)
+
+
+def _encoded(outlines: Outlines | None, sizes: NDArray[np.int32]) -> NDArray[np.object_]:
+    return column(map(written_segmentation, () if outlines is None else outlines, sizes.tolist()))
 
 
 def _summarise(
@@ -67,18 +79,21 @@ def _summarise(
         "AP75": scores.by_iou["0.75"],
         **{f"AP_{size}": value for size, value in scores.by_size.items()},
         **{
-            name: mean_of_known(recall[:, :, 0, column])
-            for column, name in enumerate(["AR1", "AR10", "AR"])
+            name: mean_of_known(recall[:, :, 0, place])
+            for place, name in enumerate(["AR1", "AR10", "AR"])
         },
         **{
-            f"AR_{size}": mean_of_known(recall[:, :, column, -1])
-            for column, size in enumerate(AREAS_PX, start=1)
+            f"AR_{size}": mean_of_known(recall[:, :, place, -1])
+            for place, size in enumerate(AREAS_PX, start=1)
         },
     }
     return replace(scores, coco=figures, max_detections=limit)
 
 
 def _hotcoco(images: list[Any], categories: list[Any], truth: Columns, results: Columns) -> Any:
+    if "segmentation" in truth:
+        ours, found = (hotcoco.COCO(_document(images, categories, own)) for own in (truth, results))
+        return hotcoco.COCOeval(ours, found, "segm")
     objects = hotcoco.COCO.from_arrays(
         images,
         categories,
@@ -97,12 +112,16 @@ def _pycocotools(images: list[Any], categories: list[Any], truth: Columns, resul
     from pycocotools.cocoeval import COCOeval
 
     def index(columns: Columns) -> Any:
-        # Not `loadRes`, which fails on an empty list. Ids start at 1, as 0 means "unmatched".
-        rows = zip(*(column.tolist() for column in columns.values()), strict=True)
-        annotations = [dict(zip(columns, row, strict=True), id=n) for n, row in enumerate(rows, 1)]
-        dataset = COCO()
-        dataset.dataset = {"images": images, "categories": categories, "annotations": annotations}
+        dataset = COCO()  # not `loadRes`, which fails on an empty list
+        dataset.dataset = _document(images, categories, columns)
         dataset.createIndex()
         return dataset
 
-    return COCOeval(index(truth), index(results), "bbox")
+    return COCOeval(index(truth), index(results), "segm" if "segmentation" in truth else "bbox")
+
+
+def _document(images: list[Any], categories: list[Any], columns: Columns) -> dict[str, Any]:
+    """Ids start at 1, as 0 means "unmatched"."""
+    rows = zip(*(own.tolist() for own in columns.values()), strict=True)
+    annotations = [dict(zip(columns, row, strict=True), id=n) for n, row in enumerate(rows, 1)]
+    return {"images": images, "categories": categories, "annotations": annotations}

@@ -7,7 +7,7 @@ from detaug.detection.data.index import Split
 from detaug.detection.evaluation.detections import Detections
 from detaug.detection.evaluation.matching import match
 from detaug.detection.evaluation.scores import AREAS_PX, IOU_THRESHOLDS, Metric
-from detaug.detection.evaluation.scoring import with_both_end_pixels
+from detaug.detection.evaluation.scoring import for_masks, with_both_end_pixels
 from detaug.detection.evaluation.voc import judged_by_class
 
 Floats = NDArray[np.float64]
@@ -15,7 +15,7 @@ Integers = NDArray[np.int64]
 LeftOut = dict[str, dict[str, Floats]]  # by a field of `Scores`, then by its key; "" for `map`
 
 MOST_GROUPS = 40
-RECALL_STEPS = {"coco": 100, "voc07": 10, "voc12": 0}
+RECALL_STEPS = {"coco": 100, "voc07": 10, "voc12": 0, "mask": 100}
 
 
 def scores_left_out(split: Split, found: Detections, metric: Metric, groups: Integers) -> LeftOut:
@@ -23,7 +23,9 @@ def scores_left_out(split: Split, found: Detections, metric: Metric, groups: Int
 
     COCO's scores are matched by VOC's rule here, which differs only where objects overlap.
     """
-    matches = match(*((split, found) if metric == "coco" else with_both_end_pixels(split, found)))
+    split, voc = for_masks(split) if metric == "mask" else split, metric.startswith("voc")
+    scored = with_both_end_pixels(split, found) if voc else (split, found)
+    matches = match(*scored, masks=metric == "mask")
     count, owners = int(groups.max()) + 1, groups[matches.detections.images]
 
     def aps(iou: float, areas_px: tuple[float, float] | None = None) -> Floats:
@@ -34,7 +36,7 @@ def scores_left_out(split: Split, found: Detections, metric: Metric, groups: Int
         return table
 
     by_iou = np.stack([aps(iou) for iou in IOU_THRESHOLDS])
-    used = IOU_THRESHOLDS if metric == "coco" else IOU_THRESHOLDS[:1]
+    used = IOU_THRESHOLDS[:1] if voc else IOU_THRESHOLDS
     per_class = by_iou[: len(used)].mean(0)
     return {
         "map": {"": mean_of_classes(per_class)},

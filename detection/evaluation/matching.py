@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
+import shapely
 from numpy.typing import NDArray
 
+from detaug.augment.outlines import Outlines, valid
 from detaug.detection.data.index import Split
 from detaug.detection.evaluation.detections import Detections
 
@@ -37,14 +39,22 @@ class Matches:
         return hits, false_alarms
 
 
-def match(split: Split, detections: Detections, *, any_class: bool = False) -> Matches:
-    """Find each detection's nearest object in its image, of its own class unless `any_class`."""
+def match(
+    split: Split, detections: Detections, *, any_class: bool = False, masks: bool = False
+) -> Matches:
+    """Find each detection's nearest object in its image, of its own class unless `any_class`.
+
+    With `masks`, overlaps are those of the outlines, which every object must then have.
+    """
     found = detections[finite(detections)]
     found = found[np.lexsort((image_ranks(split)[found.images], -found.scores))]
     width = 0 if any_class else len(split.classes)
     keys = found.images * width + found.labels if width else found.images
-    objects, ious = _nearest(found.boxes, keys, split, width, crowd=False)
-    _, in_crowd = _nearest(found.boxes, keys, split.with_regions_by_class(), width, crowd=True)
+    shapes = valid(found.outlines) if masks and found.outlines is not None else None
+    objects, ious = _nearest(found.boxes, shapes, keys, split, width, crowd=False)
+    _, in_crowd = _nearest(
+        found.boxes, shapes, keys, split.with_regions_by_class(), width, crowd=True
+    )
     return Matches(split, found, objects, ious, in_crowd)
 
 
@@ -81,6 +91,7 @@ def xywh(boxes: NDArray[np.float64]) -> NDArray[np.float64]:
 
 def _nearest(
     boxes: NDArray[np.float64],
+    outlines: Outlines | None,
     keys: NDArray[np.int64],
     split: Split,
     width: int,
@@ -94,6 +105,7 @@ def _nearest(
     cursor = np.searchsorted(object_keys[rows], keys, side="left")
     end = np.searchsorted(object_keys[rows], keys, side="right")
     nearest, overlaps = np.full(len(keys), -1), np.zeros(len(keys))
+    shapes = None if outlines is None or split.outlines is None else valid(split.outlines)
     # Every box meets its next candidate in each round, so no list of all pairs is ever held.
     active = np.flatnonzero(cursor < end)
     while active.size:
@@ -102,6 +114,11 @@ def _nearest(
         sides = np.minimum(ours[:, 2:], theirs[:, 2:]) - np.maximum(ours[:, :2], theirs[:, :2])
         shared = sides[:, 0].clip(0) * sides[:, 1].clip(0)
         whole = box_areas(ours) if crowd else box_areas(ours) + box_areas(theirs) - shared
+        if outlines is not None and shapes is not None:
+            near = shared > 0
+            ours, theirs = outlines[active[near]], shapes[candidates[near]]
+            shared[near] = shapely.area(shapely.intersection(ours, theirs))
+            whole[near] = shapely.area(ours) + (not crowd) * (shapely.area(theirs) - shared[near])
         overlap = np.divide(shared, whole, out=np.zeros(len(active)), where=shared > 0)
         better = overlap > overlaps[active]
         nearest[active[better]], overlaps[active[better]] = candidates[better], overlap[better]

@@ -6,14 +6,16 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from detaug.augment.errors import InputError, existing
+from detaug.augment.outlines import NOTHING, boxes_around, column
 from detaug.detection.data.formats.coco.document import parse
+from detaug.detection.data.formats.coco.segmentation import read_segmentation, written_segmentation
 from detaug.detection.data.index import Split
 from detaug.detection.evaluation.detections import Detections
 from detaug.detection.evaluation.matching import finite, match, xywh
@@ -24,11 +26,12 @@ _LAYOUT = "A results file is a list of {image_id, category_id, bbox: [x, y, widt
 _Side = Annotated[float, msgspec.Meta(ge=0)]
 
 
-class _Result(msgspec.Struct, gc=False):
+class _Result(msgspec.Struct, gc=False, kw_only=True):
     image_id: int | str
     category_id: int
-    bbox: tuple[float, float, _Side, _Side]
+    bbox: tuple[float, float, _Side, _Side] | None = None
     score: float
+    segmentation: Any = None
 
 
 class _Image(msgspec.Struct):
@@ -46,7 +49,7 @@ def read_results(path: Path, split: Split) -> Detections:
     document = _decode(path)
     _adopt_ids(document, split, path)
     results = document.annotations
-    boxes = np.array([result.bbox for result in results], dtype=np.float64).reshape(-1, 4)
+    boxes = np.array([result.bbox or (np.nan,) * 4 for result in results], float).reshape(-1, 4)
     boxes[:, 2:] += boxes[:, :2]
     image_ids = split.image_ids.tolist()
     found = Detections(
@@ -55,6 +58,7 @@ def read_results(path: Path, split: Split) -> Detections:
         scores=np.array([result.score for result in results], dtype=np.float64),
         labels=_positions([result.category_id for result in results], split.category_ids),
     )
+    found = _with_outlines(found, results, split, path)
     if not (usable := finite(found)).all():
         raise InputError(f"{path}: the box or score at `$[{usable.argmin()}]` is not a number.")
     if results and np.abs(boxes).max() <= 2:
@@ -80,13 +84,36 @@ def read_results(path: Path, split: Split) -> Detections:
 def results_json(split: Split, detections: Detections) -> bytes:
     """Write detections with the image and category ids of the data set's own files."""
     found = detections[finite(detections)]
-    columns = (
-        split.image_ids[found.images].tolist(),
-        [split.category_ids[label] for label in found.labels.tolist()],
-        xywh(found.boxes).tolist(),
-        found.scores.tolist(),
-    )
-    return msgspec.json.encode(list(map(_Result, *columns)))
+    columns = {
+        "image_id": split.image_ids[found.images].tolist(),
+        "category_id": [split.category_ids[label] for label in found.labels.tolist()],
+        "bbox": xywh(found.boxes).tolist(),
+        "score": found.scores.tolist(),
+    }
+    if found.outlines is not None:
+        sizes = split.sizes[found.images].tolist()
+        columns["segmentation"] = list(map(written_segmentation, found.outlines, sizes))
+    rows = zip(*columns.values(), strict=True)
+    return msgspec.json.encode([dict(zip(columns, row, strict=True)) for row in rows])
+
+
+def _with_outlines(
+    found: Detections, results: list[_Result], split: Split, path: Path
+) -> Detections:
+    """Read any masks. They give the box of a result that has none."""
+    if bare := [row for row, one in enumerate(results) if not (one.bbox or one.segmentation)]:
+        raise InputError(f"{path}: `$[{bare[0]}]` has no `bbox`. {_LAYOUT}")
+    if not any(result.segmentation for result in results):
+        return found
+    outlines = column([NOTHING] * len(results))
+    for row, size in enumerate(split.sizes[found.images].tolist()):
+        try:
+            outlines[row] = read_segmentation(results[row].segmentation, size) or NOTHING
+        except ValueError as error:
+            raise InputError(f"{path}: cannot read `$[{row}].segmentation`: {error}.") from None
+    boxless = np.array([result.bbox is None for result in results])[:, None]
+    boxes = np.where(boxless, boxes_around(outlines), found.boxes)
+    return found.replace(boxes=boxes, outlines=outlines)
 
 
 def _decode(path: Path) -> _Document:

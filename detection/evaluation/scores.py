@@ -7,13 +7,14 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
-Metric = Literal["coco", "voc07", "voc12"]
+Metric = Literal["coco", "voc07", "voc12", "mask"]
 Figures = dict[str, float | None]  # None where there is no object to score
 
 PROTOCOLS: dict[str, str] = {
     "coco": "COCO AP (IoU 0.50 to 0.95)",
     "voc07": "VOC07 AP (IoU 0.50, 11 points)",
     "voc12": "VOC12 AP (IoU 0.50, area under the curve)",
+    "mask": "COCO mask AP (IoU 0.50 to 0.95)",
 }
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
 AREAS_PX = {"small": (0, 32**2), "medium": (32**2, 96**2), "large": (96**2, 1e10)}
@@ -32,9 +33,11 @@ class Scores:
     by_iou: Figures = field(default_factory=dict)  # "0.50" to "0.95"
     coco: Figures = field(default_factory=dict)  # COCO's 12 figures in order; empty under VOC
     max_detections: int | None = None  # VOC has no limit
+    mask_map: float | None = None  # by COCO's protocol, where objects and detections have masks
+    mask_map50: float | None = None
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        return {k: v for k, v in asdict(self).items() if v is not None or "mask" not in k}
 
     @classmethod
     def from_json(cls, document: Mapping[str, Any]) -> Self:

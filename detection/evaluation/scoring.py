@@ -4,7 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from detaug.detection.data.index import Split, require_objects
+from detaug.augment.errors import InputError
+from detaug.augment.outlines import known, or_boxes
+from detaug.detection.data.index import Split, require_objects, require_outlines
 from detaug.detection.evaluation.coco import coco_scores
 from detaug.detection.evaluation.detections import Detections
 from detaug.detection.evaluation.matching import best_threshold, match
@@ -28,9 +30,31 @@ def score(
     `max_detections` (by default `detection_limit`) and `official` (run pycocotools) are COCO's.
     """
     require_objects(split)
+    limit, masks = detection_limit(split, max_detections), None
+    if metric == "mask":
+        require_outlines(split, "scoring masks")
+    if split.has_outlines and (detections.outlines is not None or not len(detections)):
+        masks = coco_scores(for_masks(split), detections, limit, official, masks=True)
     if metric == "coco":
-        return coco_scores(split, detections, detection_limit(split, max_detections), official)
-    return voc_scores(match(*with_both_end_pixels(split, detections)), metric)
+        scores = coco_scores(split, detections, limit, official)
+    elif metric != "mask":
+        scores = voc_scores(match(*with_both_end_pixels(split, detections)), metric)
+    elif masks:
+        scores = replace(masks, protocol="mask")
+    else:
+        raise InputError("these detections have no masks to score. Choose another metric.")
+    return replace(scores, mask_map=masks.map, mask_map50=masks.map50) if masks else scores
+
+
+def for_masks(split: Split) -> Split:
+    """The box of an object without an outline becomes a region where nothing counts."""
+    assert split.outlines is not None
+    lacking = ~known(split.outlines)
+    return split.with_columns(
+        outlines=or_boxes(split.outlines, split.boxes),
+        ignored=split.ignored | lacking,
+        crowd=split.objects.crowd | lacking,
+    )
 
 
 def with_both_end_pixels(split: Split, detections: Detections) -> tuple[Split, Detections]:

@@ -20,7 +20,7 @@ from PIL import Image as Picture
 from detaug.augment import Pipeline
 from detaug.augment.errors import InputError
 from detaug.augment.plugins import LoadedPlugins
-from detaug.augment.policies import Document
+from detaug.augment.policies import Document, needs_outlines
 from detaug.detection.data.checks.findings import counted
 from detaug.detection.data.checks.leaks import leaks, without
 from detaug.detection.data.checks.verify import prepared
@@ -28,7 +28,7 @@ from detaug.detection.data.dataset import Dataset
 from detaug.detection.data.formats.folders import DatasetFolder, Format, save_image
 from detaug.detection.data.formats.writers import Labelled
 from detaug.detection.data.images.decode import read_header, shrunk_size
-from detaug.detection.data.index import Split, require_objects
+from detaug.detection.data.index import Split, require_objects, require_outlines
 from detaug.detection.data.names import role
 from detaug.detection.data.samples import Samples, needed_long_side
 from detaug.detection.data.training_data import mirrored_labels, open_splits
@@ -57,7 +57,11 @@ def apply(
     if settings.path and settings.path.is_dir() and out.resolve().is_relative_to(settings.path):
         raise InputError(f"--out {out} lies inside the data set, and would be read as part of it.")
     with results_folder(out, "apply"):
-        dataset, train, val = open_splits(settings)
+        dataset, train, val = open_splits(
+            settings, outlines=format_ != "voc" or needs_outlines(policy)
+        )
+        if needs_outlines(policy):
+            require_outlines(train, f"the policy {policy['name']!r}")
         others = _other_splits(dataset, train, val, settings.skip_unreadable)
         for split in others.values():
             if split.name != train.name and len(copied := leaks(dataset, train, split)[:, 0]):

@@ -35,7 +35,7 @@ from detaug.detection.terminal import quietly
 from detaug.detection.trainers.interface import OWN_TRAINER, Job
 from detaug.detection.training.folder import METRICS
 from detaug.detection.training.identity import checksum_of
-from detaug.detection.training.starting import open_data
+from detaug.detection.training.starting import check_outlines, open_data, uses_outlines
 
 log = logging.getLogger(__name__)
 
@@ -144,7 +144,10 @@ def _plan(
     planned, first = [], list[TrainingData]()
     for numbers in groups.values():
         own = [configs[number] for number in numbers]
-        parts = open_folds(own[0], folds) if folds > 1 else [_open(own, old)]
+        outlines = any(map(uses_outlines, own))
+        parts = open_folds(own[0], folds, outlines) if folds > 1 else [_open(own, old, outlines)]
+        for config, data in product(own, parts):
+            check_outlines(config, data)
         first = first or parts
         ours, theirs = _pooled(parts), _pooled(first)
         if not (
@@ -173,9 +176,9 @@ def _plan(
     return [rows[number] for number in sorted(rows)], first, planned
 
 
-def _open(configs: Sequence[Config], old: OldRuns | None) -> TrainingData:
+def _open(configs: Sequence[Config], old: OldRuns | None, outlines: bool) -> TrainingData:
     """A comparison that was begun in format 1 keeps that format's hold-out and pixels."""
-    data = open_data(configs[0])
+    data = open_data(configs[0], outlines=outlines)
     if old and old.may_hold(configs) and not old.find(configs[0], data):
         with suppress(InputError):
             with quietly():

@@ -18,12 +18,12 @@ from detaug.detection.training.starting import inherited_images
 log = logging.getLogger(__name__)
 
 
-def open_folds(config: Config, count: int) -> list[TrainingData]:
+def open_folds(config: Config, count: int, outlines: bool = False) -> list[TrainingData]:
     """Pool the training and validation images. Any that the start was trained on stay unscored."""
     settings, seen = config.data, inherited_images(config)
     if settings.train_size is not None:
         raise InputError("--folds uses all the images. Leave out data.train_size or --train-sizes.")
-    dataset, train, val = open_splits(settings, seen)
+    dataset, train, val = open_splits(settings, seen, outlines=outlines)
     whole = join([train, prepared(dataset, val, settings.skip_unreadable)])
     whole = replace(whole, name=train.name) if val.name.endswith(HELD_OUT_SUFFIX) else whole
     found = find_sources(dataset, whole)

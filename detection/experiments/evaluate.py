@@ -14,6 +14,7 @@ from detaug.detection.data.checks.class_names import require_classes
 from detaug.detection.data.checks.duplicates import with_copies_agreeing
 from detaug.detection.data.checks.findings import FileError, Findings, counted
 from detaug.detection.data.checks.verify import log_warnings, reconcile
+from detaug.detection.data.formats.coco.document import mentions
 from detaug.detection.data.images.decode import Header, read_header
 from detaug.detection.data.index import Split, require_objects
 from detaug.detection.data.load import read_dataset
@@ -63,7 +64,7 @@ def evaluate(
     sources = [*checkpoints, *results]
     if not sources:
         raise InputError("nothing to score. Give a checkpoint, or --detections RESULTS.json.")
-    if request.official and request.metric not in (None, "coco"):
+    if request.official and request.metric not in (None, "coco", "mask"):
         raise InputError(f"--official runs pycocotools, which cannot score {request.metric}.")
     if request.ignore_classes and not results:
         raise InputError("--ignore-class is for results files; a checkpoint keeps its own setting.")
@@ -89,23 +90,28 @@ def _score_checkpoint(path: Path, request: Request) -> _Scored:
         found = predictor.detect(split, advance)
     predictor.passes.say_what_was_tiled()
     settings = predictor.config.eval
-    metric = request.metric or ("coco" if request.official else settings.metric)
+    metric = request.metric or settings.metric
+    metric = "coco" if request.official and metric != "mask" else metric
     return split, found, score(split, found, metric, settings.max_detections, request.official)
 
 
 def _score_results(paths: Sequence[Path], request: Request) -> list[_Scored]:
-    split, metric = _annotated(request), request.metric or "coco"
+    masks = any(path.is_file() and mentions(path, "segmentation") for path in paths)
+    metric = request.metric or "coco"
+    split = _annotated(request, masks or metric == "mask")
     files = [read_results(path, split) for path in paths]
-    if split.inclusive and metric != "coco":
+    if split.inclusive and metric.startswith("voc"):
         files = [in_devkit_pixels(split, found) for found in files]
     return [(split, found, score(split, found, metric, None, request.official)) for found in files]
 
 
-def _annotated(request: Request) -> Split:
+def _annotated(request: Request, outlines: bool) -> Split:
     """Read a split that may lack its pixels. Where an image is there, its size counts."""
     if request.data is None:
         raise InputError("--detections needs --data, the annotations to score against.")
-    dataset = read_dataset(request.data, request.images, ignore_classes=request.ignore_classes)
+    dataset = read_dataset(
+        request.data, request.images, ignore_classes=request.ignore_classes, outlines=outlines
+    )
     require_classes(
         request.ignore_classes, dataset.classes + dataset.ignored_classes, "--ignore-class"
     )

@@ -10,9 +10,11 @@ import cv2
 import numpy as np
 import onnx
 import onnxruntime
+import shapely
 from numpy.typing import NDArray
 
 from detaug.augment.errors import InputError
+from detaug.augment.outlines import valid
 from detaug.detection.data.images.bands import Decoding, Raster
 from detaug.detection.data.images.decode import read_image
 from detaug.detection.data.sampler import canvas_for, fitted
@@ -28,6 +30,7 @@ _PADDING_PX = 5
 _ENOUGH_DETECTIONS = 20
 _BOX_TOLERANCE_PX = 0.1
 _SCORE_TOLERANCE = 2e-3  # as a share of the score
+_MASK_TOLERANCE = 0.02  # as a share of the box
 # Rounding can tip a near tie in NMS, and so swap a few detections.
 _LEAST_AGREEMENT = 0.95
 
@@ -97,21 +100,25 @@ def as_stored(image: NDArray[np.uint8], decoding: Decoding) -> Raster:
 def run_model(model: onnx.ModelProto, images: Sequence[Raster]) -> Detections:
     providers = ["CPUExecutionProvider"]
     session = onnxruntime.InferenceSession(model.SerializeToString(), providers=providers)
-    outputs = (session.run(["boxes", "scores", "labels"], {"image": image}) for image in images)
-    return in_image_order([Detections(np.full(len(o[0]), i), *o) for i, o in enumerate(outputs)])
+    outputs = (session.run(None, {"image": image}) for image in images)
+    each = [Detections(np.full(len(own[0]), image), *own) for image, own in enumerate(outputs)]
+    return in_image_order(each).outlined()
 
 
 def agreement(ours: Detections, theirs: Detections, threshold: float) -> Agreement:
-    """Pair detections of one image and class whose boxes and scores are all but equal."""
+    """Pair detections of one image and class whose boxes, scores and masks are all but equal."""
     free = np.ones(len(theirs.scores), bool)
     errors, missed = [(0.0, 0.0)], 0
     clear = threshold * (1 + _SCORE_TOLERANCE)  # a lower score may fall on either side
-    for image, box, score, label in zip(
-        ours.images, ours.boxes, ours.scores, ours.labels, strict=True
-    ):
+    rows = zip(ours.images, ours.boxes, ours.scores, ours.labels, strict=True)
+    for row, (image, box, score, label) in enumerate(rows):
         box_errors, score_errors = np.abs(theirs.boxes - box).max(1), np.abs(theirs.scores - score)
         close = (box_errors <= _BOX_TOLERANCE_PX) & (score_errors <= _SCORE_TOLERANCE * score)
         twins = np.flatnonzero(free & close & (theirs.images == image) & (theirs.labels == label))
+        if len(twins) and ours.outlines is not None and theirs.outlines is not None:
+            own, others = valid(ours.outlines[[row]]), valid(theirs.outlines[twins])
+            unlike = shapely.area(shapely.symmetric_difference(own, others))
+            twins = twins[unlike <= 2 + _MASK_TOLERANCE * (box[2:] - box[:2]).prod()]
         if len(twins):
             free[twins[0]] = False
             errors.append((box_errors[twins[0]], score_errors[twins[0]]))

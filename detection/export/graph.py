@@ -29,7 +29,7 @@ class WholeImage(nn.Module):
         self.decoding = decoding
         self.detector, self.image_size, self.limit = detector, image_size, limit
 
-    def forward(self, image: Tensor, threshold: Tensor) -> ImageDetections:
+    def forward(self, image: Tensor, threshold: Tensor) -> tuple[Tensor, ...]:
         if self.decoding.bands or self.decoding.pixel_range:
             image = _to_rgb(image, self.decoding)
         size = torch._shape_as_tensor(image)[:2].flip(0)
@@ -45,7 +45,7 @@ class WholeImage(nn.Module):
         [found] = self.detector.detect(padded[None], content, threshold, self.limit)  # type: ignore[arg-type]
         boxes = torch.minimum(found.boxes * (original / content.repeat(1, 2)), original)
         real = (boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])
-        return ImageDetections(boxes[real], found.scores[real], found.labels[real])
+        return tuple(column[real] for column in (boxes, *found[1:]))
 
 
 def _to_rgb(image: Tensor, decoding: Decoding) -> Tensor:
@@ -127,7 +127,8 @@ def trace(
     image = torch.zeros(shape, dtype=torch.float32 if decoding.pixel_range else torch.uint8)
     example = image, torch.tensor(0.5)
     bands = {2: "bands"} if decoding.bands or decoding.pixel_range else {}
-    axes = {name: {0: "detections"} for name in ImageDetections._fields}
+    outputs = [*ImageDetections._fields, *["masks"] * detector.segments]
+    axes = {name: {0: "detections"} for name in outputs}
     # The tracing exporter follows sizes computed from the input, in a second or two.
     with warnings.catch_warnings(action="ignore"), torch.no_grad(), _OnnxFriendly():
         torch.onnx.export(

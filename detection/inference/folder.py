@@ -101,7 +101,8 @@ def predict_into(
         tally.images, tally.frames = tally.images + 1, tally.frames + bool(frame)
         tally.empty += not len(found.scores)
         tally.per_class.update(found.names)
-        objects = Instances(found.boxes, found.labels, np.zeros(len(found.labels), bool))
+        ignored = np.zeros(len(found.labels), bool)
+        objects = Instances(found.boxes, found.labels, ignored, outlines=found.outlines)
         for write in writers:
             write(Labelled(name, found.size, objects, found.scores, frame))
         advance(1)

@@ -13,6 +13,7 @@ from PIL import Image as Picture
 
 from detaug.augment.errors import InputError
 from detaug.augment.geometry import Size
+from detaug.augment.outlines import Mask, Outlines, to_masks
 from detaug.augment.sample import Image, checked_sample
 from detaug.detection.data.checks.findings import FileError
 from detaug.detection.data.images.bands import ORDINARY, Decoding, to_rgb
@@ -36,6 +37,12 @@ class Prediction:
     scores: NDArray[np.float64]  # (k,)
     labels: NDArray[np.int64]  # (k,) positions in `classes`
     classes: tuple[str, ...]
+    outlines: Outlines | None = None  # (k,) Shapely shapes, from a detector that segments
+
+    @property
+    def masks(self) -> Mask | None:
+        """(k, H, W), drawn from the outlines on each call."""
+        return None if self.outlines is None else to_masks(self.outlines, self.size)
 
     @property
     def names(self) -> list[str]:

@@ -63,10 +63,10 @@ class Passes:
         plain = (usual == closer) & ((usual <= self.largest_pass) | (self.tile == "off"))
         rows, ask = np.flatnonzero(plain), (min_score, limit)
         found = self._whole(lambda n: read(rows[n]), sizes[rows], usual[rows], *ask, advance, share)
-        parts = [found.replace(images=rows[found.images])]
+        parts = [found.replace(images=rows[found.images]).outlined()]
         for index in np.flatnonzero(~plain)[share].tolist():
             found = self._large(read(index), sizes[index], usual[index], closer[index], *ask)
-            parts.append(found.replace(images=np.full(len(found), index)))
+            parts.append(found.replace(images=np.full(len(found), index)).outlined())
             if advance:
                 advance(1)
         return in_image_order(parts)
@@ -202,8 +202,10 @@ class Passes:
         with self.compute.autocast():
             found = self.model.detect(pixels, content, min_score, limit)
         owners = np.repeat(np.arange(len(found)), [len(image.scores) for image in found])
-        boxes, scores, labels = (torch.cat(column).cpu() for column in zip(*found, strict=True))
-        return Detections(owners, boxes.float().numpy(), scores.float().numpy(), labels.numpy())
+        columns = (torch.cat(column).cpu() for column in zip(*found, strict=True))
+        return Detections(
+            owners, *((c.float() if c.is_floating_point() else c).numpy() for c in columns)
+        )
 
 
 def letterbox(

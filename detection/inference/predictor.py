@@ -162,11 +162,14 @@ class Predictor:
         parts = [found[~np.isin(found.images, full)], detect(full, CROWDED_LIMIT)]
         found = in_image_order([*parts, detect(np.flatnonzero(large), limit or MAX_BOXES)])
         found = found[found.scores >= threshold]
-        ends = np.searchsorted(found.images, np.arange(1, len(images)))
-        columns = (np.split(column, ends) for column in (found.boxes, found.scores, found.labels))
+        ends = np.searchsorted(found.images, np.arange(len(images) + 1))
+        if self.model.segments and found.outlines is None:
+            found = found.replace(outlines=np.empty(0, object))
         return [
-            Prediction(image.path, image.size, boxes, scores, labels, self.classes)
-            for image, boxes, scores, labels in zip(images, *columns, strict=True)
+            Prediction(
+                i.path, i.size, own.boxes, own.scores, own.labels, self.classes, own.outlines
+            )
+            for i, own in zip(images, (found[a:b] for a, b in pairwise(ends)), strict=True)
         ]
 
     def validation_split(
@@ -200,7 +203,7 @@ class Predictor:
         path = own.path if data is None or data.resolve() == own.path else data
         images = images or (own.images if path == own.path else None)
         settings = own.model_copy(update={"path": path, "images": images})
-        return settings, open_dataset(settings, self.decoding)
+        return settings, open_dataset(settings, self.decoding, self.model.segments)
 
     def limit(self, split: Split) -> int:
         return detection_limit(split, self.config.eval.max_detections)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torchvision.ops import batched_nms
 
 from detaug.detection.data.checks.duplicates import components
-from detaug.detection.evaluation.detections import Detections
+from detaug.detection.evaluation.detections import Detections, spread
 
 _EDGE_PX = 3  # a box that ends this near a seam was cut by it
 _MOSTLY = 0.7
@@ -95,7 +95,12 @@ class Grid:
         np.minimum.at(boxes[:, :2], leaders, pieces.boxes[:, :2])
         np.maximum.at(boxes[:, 2:], leaders, pieces.boxes[:, 2:])
         np.maximum.at(scores, leaders, pieces.scores)
-        return pieces.replace(boxes=boxes, scores=scores)[np.unique(leaders[own])]
+        masks = None if pieces.masks is None else np.zeros_like(pieces.masks)
+        if masks is not None and pieces.masks is not None:
+            for mask, box, leader in zip(pieces.masks, pieces.boxes, leaders, strict=True):
+                piece = spread(mask, box, boxes[leader], mask.shape)
+                masks[leader] = np.maximum(masks[leader], piece)
+        return pieces.replace(boxes=boxes, scores=scores, masks=masks)[np.unique(leaders[own])]
 
 
 def _within(pieces: Detections, entire: Detections) -> NDArray[np.bool_]:

@@ -14,7 +14,7 @@ from detaug.augment.sample import Image
 from detaug.detection.data.formats import writers
 from detaug.detection.data.images.bands import Decoding
 from detaug.detection.data.images.decode import read_image
-from detaug.detection.drawing import draw_boxes
+from detaug.detection.drawing import draw_boxes, tinted
 from detaug.detection.inference.inputs import Prediction
 
 Format = Literal["coco", "csv", "voc", "yolo", "label-studio"]
@@ -92,4 +92,6 @@ def _draw(found: Prediction, path: Path, decoding: Decoding) -> None:
 def drawn(image: Image, found: Prediction) -> Image:
     # Worst first, so that the best detections get their captions.
     boxes, labels, scores = found.boxes[::-1], found.labels[::-1], found.scores[::-1]
-    return draw_boxes(image, boxes, found.classes, labels, scores)
+    return draw_boxes(
+        tinted(image, found.outlines, found.labels), boxes, found.classes, labels, scores
+    )

@@ -1,9 +1,9 @@
-"""torchvision's trained RetinaNet and Faster R-CNN, as our detectors."""
+"""torchvision's trained RetinaNet, Faster R-CNN and Mask R-CNN, as our detectors."""
 
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,13 +17,14 @@ from detaug.detection.models.build import Trained, build_detector, resolve
 from detaug.detection.models.weights import first_difference, torchvision_weights
 from detaug.detection.settings import ModelSettings
 
-_NAMES = ("retinanet_resnet50_fpn", "fasterrcnn_resnet50_fpn")
+_NAMES = ("retinanet_resnet50_fpn", "fasterrcnn_resnet50_fpn", "maskrcnn_resnet50_fpn")
 _SUPPORTED = f"Use {' or '.join(_NAMES)}."
 _COCO = RetinaNet_ResNet50_FPN_Weights.COCO_V1.meta["categories"]  # by category id, with gaps
 _NORM_EPS = 1e-5
 # For each detector, a bias with so many rows for each class or background.
-_CLASS_BIAS: dict[Literal["retinanet", "faster_rcnn"], tuple[str, int]] = {
+_CLASS_BIAS: dict[str, tuple[str, int]] = {
     "retinanet": ("head.classification_head.cls_logits.bias", 9),
+    "mask_rcnn": ("roi_heads.mask_predictor.mask_fcn_logits.bias", 1),
     "faster_rcnn": ("roi_heads.box_predictor.cls_score.bias", 1),
 }
 
@@ -70,8 +71,8 @@ def from_state(document: Mapping[str, Any], place: str, published: bool = False)
     key, rows = _CLASS_BIAS[arch]
     slots = max(2, state[key].numel() // rows)
     names = [None if name in ("__background__", "N/A") else name for name in _COCO]
-    # RetinaNet has an output for the background's slot; Faster R-CNN keeps that one apart.
-    classes = tuple(names if slots == len(names) else [None] * slots)[arch == "faster_rcnn" :]
+    # RetinaNet has an output for the background's slot; the others keep that one apart.
+    classes = tuple(names if slots == len(names) else [None] * slots)[arch != "retinanet" :]
 
     architecture = resolve(ModelSettings(arch=arch, backbone="resnet50"), np.empty((0, 2)))
     model = build_detector(architecture, len(classes), load_backbone=False)
@@ -93,6 +94,8 @@ def _renamed(document: Mapping[str, Any]) -> dict[str, Tensor]:
         key = re.sub(r"^(rpn\.head\.conv)\.(weight|bias)$", r"\1.0.0.\2", key)
         if old := re.fullmatch(r"(head\.\w+\.conv)\.(\d)\.(weight|bias)", key):
             key = f"{old[1]}.{int(old[2]) // 2}.0.{old[3]}"
+        if old := re.fullmatch(r"(roi_heads\.mask_head)\.mask_fcn(\d)\.(weight|bias)", key):
+            key = f"{old[1]}.{int(old[2]) - 1}.0.{old[3]}"
         if isinstance(value, Tensor):
             state[key] = value
     return state

@@ -14,7 +14,7 @@ from detaug.augment.sample import Image
 from detaug.detection.data.index import Split
 from detaug.detection.data.sampler import fitted
 from detaug.detection.data.samples import network_labels
-from detaug.detection.drawing import draw_boxes, sheet
+from detaug.detection.drawing import draw_boxes, sheet, tinted
 from detaug.detection.experiments.audit import (
     FATES,
     NOTICEABLE,
@@ -56,7 +56,8 @@ def preview_grid(
     plain = load("none", size)
 
     def drawn(sample: Sample) -> Image:
-        return draw_boxes(sample.image, sample.boxes, split.classes, network_labels(sample))
+        image = tinted(sample.image, sample.outlines, labels := network_labels(sample))
+        return draw_boxes(image, sample.boxes, split.classes, labels)
 
     grid = []
     for image in images:

@@ -29,6 +29,8 @@ def score_tables(columns: Mapping[str, Scores]) -> list[ReportTable]:
 
 def headline(scores: Scores) -> Figures:
     named = {name.replace("_", " "): value for name, value in scores.coco.items() if name != "AP"}
+    if scores.mask_map is not None and scores.protocol != "mask":
+        named = {"mask mAP": scores.mask_map, "mask AP50": scores.mask_map50} | named
     return {"mAP": scores.map, **named}
 
 

@@ -169,7 +169,9 @@ def _as_yolo(job: Job, root: Path) -> Path:
             for index in indices:
                 sample = samples[index]
                 save_image(folder.images(name) / f"{index}.png", sample.image)
-                write_labels(Labelled(f"{index}.png", sample.size, sample.instances))
+                write_labels(
+                    Labelled(f"{index}.png", sample.size, sample.instances.replace(outlines=None))
+                )
     return root / "data.yaml"
 
 

@@ -19,6 +19,7 @@ from detaug.detection.inference.checkpoints import LAST
 from detaug.detection.models.from_hub import model_checksum
 from detaug.detection.settings import DETECTORS
 from detaug.detection.starts import hub_name
+from detaug.detection.training.starting import segments, uses_outlines
 
 Identity = dict[str, Any]  # plain data with no path in it, by names that a message can show
 
@@ -33,8 +34,10 @@ INCIDENTAL_KEYS = (
 
 def run_identity(config: Config, data: TrainingData) -> Identity:
     """The settings that change the result, the policy, the data's content and plugged-in code."""
-    devkit = config.eval.metric != "coco" and data.val.inclusive
-    scoring = {"counting both end pixels": True} if devkit else {}
+    devkit = config.eval.metric.startswith("voc") and data.val.inclusive
+    scoring: Identity = {"counting both end pixels": True} if devkit else {}
+    if data.train.outlines is not None and uses_outlines(config):
+        scoring["the outlines' checksum"] = data.outlines_checksum
     return (
         config_identity(config) | data.identity | scoring | scale_identity(data.scale(config.data))
     )
@@ -49,6 +52,8 @@ def scale_identity(scale: Scale) -> Identity:
 def config_identity(config: Config) -> Identity:
     settings = config.flat() | {"augment": policy_essence(config.augment)}
     del settings["data.window"], settings["data.window_scale"]
+    if not segments(config):  # not even a detector to start from can bring these into use
+        settings = {k: v for k, v in settings.items() if not k.startswith("model.mask_rcnn.")}
     for key in FILE_KEYS:
         if isinstance(given := settings[key], str) and (path := Path(given)).is_absolute():
             path = path / LAST if path.is_dir() else path

@@ -115,7 +115,10 @@ class Loop:
                 best_threshold(split, found),
             )
         )
-        log.info(f"step {state.step}: mAP {100 * scores.map:.1f}, AP50 {100 * scores.map50:.1f}")
+        said = f"step {state.step}: mAP {100 * scores.map:.1f}, AP50 {100 * scores.map50:.1f}"
+        if scores.mask_map is not None and scores.protocol != "mask":
+            said += f", mask mAP {100 * scores.mask_map:.1f}"
+        log.info(said)
         self.log.validation(state.step, scores.map, scores.map50)
         self.log.predicted(state.step, samples, found)
         if scores.map > history.best_map:

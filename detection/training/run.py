@@ -35,7 +35,13 @@ from detaug.detection.training.history import History, TrainingLog
 from detaug.detection.training.identity import run_identity
 from detaug.detection.training.loop import Loop
 from detaug.detection.training.ranks import Ranks
-from detaug.detection.training.starting import open_data, starting_model
+from detaug.detection.training.starting import (
+    check_outlines,
+    open_data,
+    segments,
+    starting_model,
+    uses_outlines,
+)
 from detaug.detection.training.state import TrainState
 
 log = logging.getLogger(__name__)
@@ -125,17 +131,28 @@ def decoded_images(config: Config, data: TrainingData) -> Samples:
     return data.samples(sides, training=True, spill=large)
 
 
-def batch_loader(config: Config, data: TrainingData, compute: Compute, ranks: Ranks) -> BatchLoader:
+def batch_loader(
+    config: Config,
+    data: TrainingData,
+    compute: Compute,
+    ranks: Ranks,
+    earlier: Checkpoint | None = None,
+) -> BatchLoader:
+    check_outlines(config, data, earlier)
     scale, square, settings = data.scale(config.data), config.data.square, config.train
     canvases = training_canvases(data.train.sizes, scale, square)
+    samples = decoded_images(config, data)
+    if data.train.outlines is not None and not uses_outlines(config, earlier):
+        samples = samples.boxes_only()
     return BatchLoader(
-        training_source(decoded_images(config, data), scale, square),
+        training_source(samples, scale, square),
         load(config.augment, scale.input_px, mirror_labels=data.mirrored),
         BatchSampler(canvases, settings.batch_size, config.seed),
         total=settings.steps(len(data.train)),
         share=ranks.share,
         micro_batch_size=settings.micro_batch_size,
         few_shapes=compute.device.type == "cuda" or bool(settings.compile),
+        masks=segments(config, earlier),
     )
 
 
@@ -173,7 +190,7 @@ def _prepare(
     if earlier:
         require_same_run(folder, earlier, config, identity)
     saved = earlier.training if earlier else None
-    loader = batch_loader(config, data, compute, ranks)
+    loader = batch_loader(config, data, compute, ranks, earlier)
     zoom, scale = max(1.0, np.mean(config.augment["scale"])), data.scale(config.data)
     sides = scale.long_sides(data.train.sizes)
     if thin := thin_boxes(

@@ -2,20 +2,25 @@
 
 import logging
 import re
+from functools import lru_cache
 from pathlib import Path
 
 import torch
 
+from detaug.augment.errors import InputError
+from detaug.augment.policies import needs_outlines
 from detaug.detection.config import Config
 from detaug.detection.data.checks.seen import SeenImages
+from detaug.detection.data.contents import stamp
+from detaug.detection.data.index import require_outlines
 from detaug.detection.data.training_data import TrainingData
-from detaug.detection.inference.checkpoints import Checkpoint, read_tensors
+from detaug.detection.inference.checkpoints import LAST, Checkpoint, read_tensors
 from detaug.detection.inference.scored_images import seen_by
 from detaug.detection.models.build import Trained, build_detector, resolve
 from detaug.detection.models.from_hub import from_hub
 from detaug.detection.models.from_torchvision import by_name, from_state, is_published
 from detaug.detection.models.interface import Detector
-from detaug.detection.settings import ModelSettings
+from detaug.detection.settings import DETECTORS, ModelSettings
 from detaug.detection.starts import TORCHVISION_PREFIX, hub_name
 
 log = logging.getLogger(__name__)
@@ -40,11 +45,50 @@ _VOC_TO_COCO = {
 }
 
 
-def open_data(config: Config, earlier: Checkpoint | None = None) -> TrainingData:
-    """Open a run's data. Its own `earlier` work, or else its starting detector, fixes the sides."""
+def open_data(
+    config: Config, earlier: Checkpoint | None = None, outlines: bool = False
+) -> TrainingData:
+    """Open a run's data. Its own `earlier` work, or else its starting detector, fixes the sides.
+
+    Outlines are loaded if the run uses them, or with `outlines`.
+    """
+    outlines = outlines or uses_outlines(config, earlier)
     if earlier:
-        return TrainingData.open(config.data, earlier.seen, earlier.decoding.format_1)
-    return TrainingData.open(config.data, inherited_images(config))
+        return TrainingData.open(config.data, earlier.seen, earlier.decoding.format_1, outlines)
+    return TrainingData.open(config.data, inherited_images(config), outlines=outlines)
+
+
+def uses_outlines(config: Config, earlier: Checkpoint | None = None) -> bool:
+    return needs_outlines(config.augment) or segments(config, earlier)
+
+
+def segments(config: Config, earlier: Checkpoint | None = None) -> bool:
+    """Whether the run's detector learns masks. One to start from brings its own architecture."""
+    source, arch = config.start_from, config.model.arch
+    if earlier:
+        arch = earlier.architecture.arch
+    elif source and (hub_name(source) or str(source).startswith(TORCHVISION_PREFIX)):
+        return str(source).startswith(f"{TORCHVISION_PREFIX}maskrcnn")
+    elif source:
+        arch = _arch_of(source, stamp(str(source / LAST if source.is_dir() else source)))
+    return bool(DETECTORS[arch].segments)
+
+
+@lru_cache
+def _arch_of(source: Path, _stamp: object) -> str:
+    return open_trained(source).architecture.arch
+
+
+def check_outlines(config: Config, data: TrainingData, earlier: Checkpoint | None = None) -> None:
+    """Refuse a run that lacks the outlines or the masks that it asks for."""
+    if config.eval.metric == "mask":
+        if not segments(config, earlier):
+            raise InputError("eval.metric=mask needs masks to score: set model.arch=mask_rcnn.")
+        require_outlines(data.val, "eval.metric=mask")
+    if segments(config, earlier):
+        require_outlines(data.train, "learning masks")
+    elif needs_outlines(config.augment):
+        require_outlines(data.train, f"the policy {config.augment['name']!r}")
 
 
 def inherited_images(config: Config) -> SeenImages | None:

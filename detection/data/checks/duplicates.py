@@ -65,7 +65,7 @@ def with_copies_agreeing(
     rows = np.concatenate(taken)
     merged = split.taking(rows, np.cumsum([0, *map(len, taken)]))
     scale = split.sizes[merged.owners] / split.sizes[split.owners[rows]]
-    return merged.with_columns(
+    return merged.with_outlines_scaled(scale).with_columns(
         boxes=merged.boxes * np.tile(scale, 2), areas=merged.objects.areas * scale.prod(1)
     )
 

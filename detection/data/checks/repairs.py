@@ -54,6 +54,7 @@ def repair(raw: RawSplit, findings: Findings) -> RawSplit:
         split.objects.areas > 0, split.objects.areas, (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)
     )
     whole = replace(split.with_columns(boxes=boxes, areas=areas), sizes=sizes)
+    whole = whole.with_outlines_scaled(limits[:, :2]) if raw.relative else whole
     return replace(raw, split=whole.with_rows(keep), relative=False)
 
 

@@ -1,13 +1,14 @@
 """Prove before training that every image decodes, and bring boxes into line with its pixels."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
+import shapely
 
 from detaug.augment.errors import InputError
+from detaug.augment.geometry import Points
 from detaug.detection.data.checks.duplicates import with_copies_agreeing
 from detaug.detection.data.checks.findings import FileError, Findings, by_kind, counted, digest
 from detaug.detection.data.dataset import Dataset
@@ -69,7 +70,7 @@ def fitted_decoding(split: Split, probes: Probes) -> tuple[Decoding, list[str]]:
 def reconcile(split: Split, headers: Sequence[Header | FileError], findings: Findings) -> Split:
     """Give the split its images' true sizes, leaving out as errors those that cannot be used."""
     sizes, boxes, areas = split.sizes.copy(), split.boxes.copy(), split.objects.areas.copy()
-    usable = []
+    usable, outlines = [], None if split.outlines is None else split.outlines.copy()
     for image, (path, declared) in enumerate(
         zip(split.paths.tolist(), sizes.tolist(), strict=True)
     ):
@@ -82,42 +83,39 @@ def reconcile(split: Split, headers: Sequence[Header | FileError], findings: Fin
                 "image-truncated", path, "the file ends early; the rest is read as blank."
             )
         if rows.start < rows.stop and (header.size, header.orientation) != (tuple(declared), 1):
-            fitted = _fitted(boxes[rows], tuple(declared), header, path, findings)
-            if fitted is None:
+            if not (fit := _fitting(tuple(declared), header, path, findings)):
                 continue
-            boxes[rows] = fitted
+            boxes[rows] = np.sort(fit(boxes[rows].reshape(-1, 2, 2)), axis=1).reshape(-1, 4)
+            if outlines is not None:
+                outlines[rows] = shapely.transform(outlines[rows], fit)
             areas[rows] *= np.prod(header.size) / np.prod(declared)
         sizes[image] = header.size
         usable.append(image)
-    return replace(split.with_columns(boxes=boxes, areas=areas), sizes=sizes).subset(
-        np.array(usable, np.int64)
-    )
+    split = split.with_columns(boxes=boxes, areas=areas, outlines=outlines)
+    return replace(split, sizes=sizes).subset(np.array(usable, np.int64))
 
 
-def _fitted(
-    boxes: NDArray[np.float64],
-    declared: tuple[int, int],
-    header: Header,
-    path: str,
-    findings: Findings,
-) -> NDArray[np.float64] | None:
-    """Move boxes from the declared frame to the upright image's; None if that takes a guess."""
+def _fitting(
+    declared: tuple[int, int], header: Header, path: str, findings: Findings
+) -> Callable[[Points], Points] | None:
+    """What moves points from the declared frame to the upright image's; None if it is a guess."""
     (width, height), tag = header.size, f"EXIF orientation {header.orientation}"
     transpose, mirror_x, mirror_y = TURNS[header.orientation]
     if header.orientation != 1 and (not transpose or width == height):
         message = f"{tag} keeps the size, so nothing shows if the labelling tool applied it."
         findings.warn("exif-unsure", path, f"{message} Look at its boxes with `detaug preview`.")
     if declared == header.size:
-        return boxes
+        return lambda points: points
     sizes = f"{width} x {height}, but was annotated as {declared[0]} x {declared[1]}"
     if _same_shape(declared, header.size):
         findings.warn("image-resized", path, f"it is {sizes}; boxes scaled to match.")
-        return np.asarray(boxes / np.tile(declared, 2) * np.tile(header.size, 2))
+        return lambda points: points / declared * header.size
     if transpose and _same_shape(declared[::-1], header.size):
         findings.warn("exif-turned", path, f"with {tag} it is {sizes}; boxes turned with it.")
-        corners = (boxes.reshape(-1, 2, 2) / declared)[..., ::-1]
-        corners = np.where([mirror_x, mirror_y], 1 - corners[:, ::-1], corners)
-        return np.asarray(corners * header.size).reshape(-1, 4)
+        mirror = [mirror_x, mirror_y]
+        return lambda points: (
+            np.where(mirror, 1 - (turned := (points / declared)[..., ::-1]), turned) * header.size
+        )
     message = f"it is {sizes}. Correct the declared size, or restore the image that was labelled."
     findings.error("size-mismatch", path, message)
     return None

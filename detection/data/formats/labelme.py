@@ -3,8 +3,10 @@
 import math
 import re
 from pathlib import Path
+from typing import Any
 
 import msgspec
+import numpy as np
 
 from detaug.detection.data.checks.findings import FileError, Findings
 from detaug.detection.data.formats.listed import (
@@ -18,6 +20,7 @@ from detaug.detection.data.formats.listed import (
 from detaug.detection.data.formats.raw import ImageRecord, side
 
 _ENCLOSED = ("rectangle", "polygon", "mask", "rotation", "oriented_rectangle")
+_CIRCLE = np.exp(2j * np.pi * np.arange(64) / 64).view(float).reshape(-1, 2).round(12)
 
 
 class _Shape(msgspec.Struct):
@@ -27,7 +30,7 @@ class _Shape(msgspec.Struct):
     group_id: int | str | None = None
 
 
-class _Document(msgspec.Struct, rename="camel"):
+class _LabelMeFile(msgspec.Struct, rename="camel"):
     shapes: list[_Shape]
     image_path: str | None = None
     image_width: float | None = None
@@ -39,10 +42,10 @@ def _recognises(file: Path) -> bool:
 
 
 def _read(file: Path, findings: Findings) -> Listing:
-    document: _Document = read_json(file, _Document, "LabelMe")
+    document: _LabelMeFile = read_json(file, _LabelMeFile, "LabelMe")
     size = side(document.image_width), side(document.image_height)
     listing = Listing([ImageRecord(document.image_path or f"{file.stem}.jpg", str(file), size)])
-    objects: dict[object, tuple[int, _Shape, list[tuple[float, float]]]] = {}
+    objects: dict[object, tuple[int, _Shape, list[Any]]] = {}
     for number, shape in enumerate(document.shapes, 1):
         kind, points = (shape.shape_type or "polygon").strip().lower(), shape.points
         if kind not in (*_ENCLOSED, "circle"):
@@ -52,13 +55,15 @@ def _read(file: Path, findings: Findings) -> Listing:
             raise FileError(file, f"shape {number} is a {kind} with fewer than two points.")
         if kind == "circle":
             (x, y), radius = points[0], math.dist(*points[:2])
-            points = [(x - radius, y - radius), (x + radius, y + radius)]
+            points = (_CIRCLE * radius + (x, y)).tolist()
         # The polygons of one group are the parts of one object.
         parts = kind == "polygon" and shape.group_id is not None
         key = (shape.label, shape.group_id) if parts else number
-        objects.setdefault(key, (number, shape, []))[2].extend(points)
-    for number, shape, points in objects.values():
-        add_object(listing.records[0], shape.label, bounds(points), f"shape {number}")
+        objects.setdefault(key, (number, shape, []))[2].append(points)
+    for row, (number, shape, polygons) in enumerate(objects.values()):
+        add_object(listing.records[0], shape.label, bounds(np.vstack(polygons)), f"shape {number}")
+        if (shape.shape_type or "polygon").strip().lower() in ("polygon", "circle"):
+            listing.polygons[0, row] = polygons
     return listing
 
 

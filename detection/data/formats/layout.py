@@ -37,7 +37,7 @@ _FORMATS = (
 
 
 def read_raw_splits(
-    path: Path, images: Path | None, findings: Findings, voc_origin: int
+    path: Path, images: Path | None, findings: Findings, voc_origin: int, outlines: bool
 ) -> tuple[str, list[RawSplit]]:
     """Return the format's name and the splits as written."""
     path = _absolute(path, "Data set")
@@ -45,17 +45,17 @@ def read_raw_splits(
         raise FileError(images, "--images needs a folder.")
     if path.is_dir():
         files = scan(path)
-        format_, raws = _read_folder(path, files, images, findings, voc_origin)
+        format_, raws = _read_folder(path, files, images, findings, voc_origin, outlines)
         _check_backgrounds(format_, raws, files, findings)
         return format_, raws
     if path.suffix.lower() in _CONFIGS:
-        return "yolo", _read_configured(read_config(path), path.parent, images, findings)
+        return "yolo", _read_configured(read_config(path), path.parent, images, findings, outlines)
     if not (path.suffix.lower() == ".json" and is_coco(path)) and (listed := _listed([str(path)])):
         files = [] if images else scan(path.parent, 4)
-        return _read_listed(*listed, path.parent, files, images, findings)
+        return _read_listed(*listed, path.parent, files, images, findings, outlines)
     if path.suffix.lower() == ".json":
         finder = _finder(path.parent, [] if images else scan(path.parent, 4), images, beside=True)
-        return "coco", read_coco([path], path.parent, finder, findings)
+        return "coco", read_coco([path], path.parent, finder, findings, outlines)
     archive = path.suffix.lower() in (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar")
     if archive or path.suffix.lower() in (".xml", ".txt") or is_image(path.name):
         remedy = "unpack it, and give" if archive else "give"
@@ -71,7 +71,12 @@ def _absolute(path: Path, what: str) -> Path:
 
 
 def _read_folder(
-    root: Path, files: list[str], images: Path | None, findings: Findings, voc_origin: int
+    root: Path,
+    files: list[str],
+    images: Path | None,
+    findings: Findings,
+    voc_origin: int,
+    outlines: bool,
 ) -> tuple[str, list[RawSplit]]:
     """Prefer a data.yaml at the top, then a VOC devkit, COCO, loose VOC and loose YOLO files."""
     jsons = [file for file in with_suffix(files, ".json") if is_coco(file)]
@@ -80,14 +85,14 @@ def _read_folder(
     labels = [file for file in texts if "labels" in file.relative_to(root).parts[:-1]]
     if config and ((config.parent == root and labels) or not (jsons or xmls)):
         _passed_over(jsons + xmls, "YOLO", findings)
-        return "yolo", _read_configured(read_config(config), root, images, findings)
+        return "yolo", _read_configured(read_config(config), root, images, findings, outlines)
     beside = any(file.parent == root for file in jsons or xmls or texts)
     finder = _finder(root, files, images, beside=beside)
     yolo = [config] if config else labels
     devkit = any("imagesets" in map(str.lower, file.parts[-3:-1]) for file in texts)
     if jsons and not (xmls and devkit):
         own = Findings()
-        raws = read_coco(jsons, root, finder, own)
+        raws = read_coco(jsons, root, finder, own, outlines)
         labelled = xmls or any(finder.knows(file.stem) for file in texts)
         if not (labelled and raws and all(raw.scored for raw in raws)):
             _passed_over(xmls + yolo, "COCO", findings)
@@ -99,9 +104,9 @@ def _read_folder(
     if not (config or xmls or any(finder.knows(file.stem) for file in texts)) and (
         listed := _listed(files)
     ):
-        return _read_listed(*listed, root, files, images, findings)
+        return _read_listed(*listed, root, files, images, findings, outlines)
     if config and not (jsons or xmls):
-        return "yolo", _read_configured(read_config(config), root, images, findings)
+        return "yolo", _read_configured(read_config(config), root, images, findings, outlines)
     if xmls:
         _passed_over(jsons + yolo, "VOC", findings)
         if tables := [f for f in with_suffix(files, ".csv") if role(f.stem) and CSV.recognises(f)]:
@@ -113,7 +118,7 @@ def _read_folder(
     if texts:
         if not any(map(is_names_file, texts)):  # a labels folder, with the class list beside it
             texts += filter(is_names_file, _texts(scan(root.parent, 0))) if beside else []
-        return "yolo", read_yolo(texts, None, root, finder, findings)
+        return "yolo", read_yolo(texts, None, root, finder, findings, outlines)
     unread = with_suffix(files, ".json", ".jsonl", ".xml", ".csv", ".xlsx", ".zip", ".tfrecord")
     verdict = "is in an unknown format" if unread and unread[0].stat().st_size else "is empty"
     seen = f"{unread[0].relative_to(root)} {verdict}. " if unread else ""
@@ -149,12 +154,13 @@ def _read_listed(
     files: list[str],
     images: Path | None,
     findings: Findings,
+    outlines: bool,
 ) -> tuple[str, list[RawSplit]]:
     finder = _finder(root, files, images, beside=True)
     if not finder.folders and (sibling := root.parent / "images").is_dir():
         finder = ImageFinder(sibling, scan(sibling))
     _passed_over(others, format_.name, findings)
-    return format_.name, read_listed(format_, own, root, finder, findings)
+    return format_.name, read_listed(format_, own, root, finder, findings, outlines)
 
 
 def _voc_files(files: list[str]) -> list[Path]:
@@ -230,7 +236,7 @@ def _finder(root: Path, files: list[str], images: Path | None, *, beside: bool) 
 
 
 def _read_configured(
-    config: YoloConfig, given: Path, images: Path | None, findings: Findings
+    config: YoloConfig, given: Path, images: Path | None, findings: Findings, outlines: bool
 ) -> list[RawSplit]:
     """Read the folders that hold the splits, which need not be the one that holds the file."""
     found = _existing(config, [entry for entries in config.splits.values() for entry in entries])
@@ -244,7 +250,7 @@ def _read_configured(
     files = [file for root in sorted(roots) for file in scan(root)]
     root = Path(os.path.commonpath(list(roots)))
     finder = _finder(root, files, images, beside=False)
-    return read_yolo(_texts(files), config, root, finder, findings)
+    return read_yolo(_texts(files), config, root, finder, findings, outlines)
 
 
 def _existing(config: YoloConfig, entries: list[str]) -> list[Path]:

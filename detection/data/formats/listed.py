@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
+from detaug.augment.outlines import from_polygons
 from detaug.detection.data.checks.findings import FileError, Findings, counted
 from detaug.detection.data.formats.coco.document import parse
 from detaug.detection.data.formats.finder import ImageFinder
@@ -35,6 +37,7 @@ class Listing:
     subsets: dict[str, str] = field(default_factory=dict)  # the split that it gives an image
     skipped: Counter[str] = field(default_factory=Counter)  # by the kind of shape
     scored: bool = False
+    polygons: dict[tuple[int, int], list[ArrayLike]] = field(default_factory=dict)  # record, row
 
 
 @dataclass(frozen=True)
@@ -53,12 +56,19 @@ def read_listed(
     root: Path,
     finder: ImageFinder,
     findings: Findings,
+    outlines: bool,
 ) -> list[RawSplit]:
     listings, failed = {}, set()
     for file in files:
         try:
             listing = format_.read(file, findings)
             _resolve(listing, file, root, finder, format_.file_an_image)
+            for (number, row), parts in listing.polygons.items() if outlines else ():
+                record = listing.records[number]
+                record.outlines = record.outlines or {}
+                with suppress(ValueError):  # a point that is no number, for which its box goes too
+                    record.outlines[row] = from_polygons(parts)
+            listing.polygons.clear()
             listings[file] = listing
         except FileError as error:
             findings.error("unreadable-annotations", error.file, error.cause)

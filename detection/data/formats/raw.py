@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from detaug.augment.outlines import Outline, column
 from detaug.detection.data.checks.findings import FileError, Findings
 from detaug.detection.data.formats.finder import ImageFinder
 from detaug.detection.data.index import Annotations, Split
@@ -38,6 +39,7 @@ class ImageRecord:
     boxes: list[Box] = field(default_factory=list)
     names: list[str] = field(default_factory=list)
     difficult: list[bool] = field(default_factory=list)
+    outlines: dict[int, Outline] | None = None  # by row, in the boxes' units
 
 
 def side(written: str | float | None) -> int:
@@ -80,6 +82,9 @@ def raw_split(
         offsets=np.cumsum([0, *(len(record.boxes) for record in records)]),
         objects=Annotations(boxes, labels, difficult, np.zeros(len(boxes)), no_crowds, difficult),
     )
+    if any(record.outlines for record in records):
+        each = ((r.outlines or {}).get(row) for r in records for row in range(len(r.boxes)))
+        split = split.with_columns(outlines=column(each))
     return RawSplit(split, origin, [record.source for record in records], relative)
 
 

@@ -19,6 +19,8 @@ from numpy.typing import NDArray
 from detaug.augment.errors import InputError
 from detaug.augment.geometry import Size
 from detaug.augment.instances import Instances
+from detaug.augment.outlines import as_one, or_boxes, polygons_of
+from detaug.detection.data.formats.coco.segmentation import written_segmentation
 from detaug.detection.terminal import csv_cell
 
 FORMAT = 1
@@ -54,8 +56,13 @@ def coco_writer(
         for row, (x0, y0, x1, y1) in enumerate(objects.boxes.astype(float).round(2).tolist()):
             sides, label = [round(x1 - x0, 2), round(y1 - y0, 2)], objects.labels[row]
             entry = {"id": next(numbers), "image_id": image_id, "category_id": category_ids[label]}
-            box = {"bbox": [x0, y0, *sides], "area": round(sides[0] * sides[1], 2)}
+            box: dict[str, Any] = {"bbox": [x0, y0, *sides], "area": round(sides[0] * sides[1], 2)}
             score = {} if image.scores is None else {"score": round(float(image.scores[row]), 6)}
+            if objects.outlines is not None and (outline := objects.outlines[row]) is not None:
+                # COCO's tools want a crowd or a result as a mask.
+                plain = image.scores is None and not objects.ignored[row]
+                box["segmentation"] = written_segmentation(outline, image.size, plain)
+                box["area"] = round(outline.area, 2)
             append(annotations, entry | box | {"iscrowd": int(objects.ignored[row])} | score)
 
     with whole(path) as file, tempfile.TemporaryFile("w+", dir=path.parent) as annotations:
@@ -145,11 +152,17 @@ def write_voc(folder: Path, classes: Sequence[str], image: Labelled) -> None:
 
 
 def write_yolo(folder: Path, image: Labelled) -> None:
-    """The format has no ignored regions, so they are left out."""
+    """The format has no ignored regions, so they are left out. With outlines, rows are polygons."""
     objects = image.objects[~image.objects.ignored]
     lows, highs = np.split(objects.boxes / np.tile(image.size, 2), 2, axis=1)
-    rows = np.column_stack([objects.labels, (lows + highs) / 2, highs - lows]).tolist()
-    text = "".join("{:.0f} {:.6f} {:.6f} {:.6f} {:.6f}\n".format(*row) for row in rows)
+    rows = list(np.hstack([(lows + highs) / 2, highs - lows]))
+    if objects.outlines is not None:  # a file cannot mix the two kinds of row
+        shapes = zip(objects.outlines, or_boxes(None, objects.boxes), strict=True)
+        rows = [(as_one(polygons_of(own or box)) / image.size).ravel() for own, box in shapes]
+    text = "".join(
+        " ".join([str(label), *map("{:.6f}".format, row)]) + "\n"
+        for label, row in zip(objects.labels, rows, strict=True)
+    )
     _beside(folder, image, ".txt").write_text(text, "utf-8")
 
 

@@ -4,7 +4,7 @@ import io
 import json
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
@@ -62,11 +62,11 @@ class Task:
             images = data.validation_samples(self.job.config.data)
             found = find_trainer(self.job.trainer).detect(self.folder, data.val, images.image)
             data.require_unchanged(cached_too=self.job.trainer != OWN_TRAINER)
-            np.savez_compressed(content := io.BytesIO(), format=1, **vars(found))
+            np.savez_compressed(content := io.BytesIO(), format=1, **found.to_arrays())
             write(path, content.getvalue(), "train")
         try:
             with np.load(path) as kept:
-                return Detections(*(kept[column.name] for column in fields(Detections)))
+                return Detections.from_arrays(kept)
         except (ValueError, KeyError, EOFError, BadZipFile):
             raise InputError(f"{path}: damaged. Delete it, and it will be made again.") from None
 

@@ -26,6 +26,7 @@ class Prior(NamedTuple):
 # what a label means, so they vary most between data sets.
 _SWITCHES = {
     "paste": Prior(2.0, 2.0, 0.5),
+    "copy_paste": Prior(1.0, 2.0, 0.5),
     "fill": Prior(1.0, 1.0, 0.5),
     "rare": Prior(0.0, 0.6),
     "quality": Prior(0.0, 0.6, 0.4),

@@ -27,9 +27,9 @@ MOST_HELD_OUT = 1000
 class Folds:
     """Part 0 gives the rewards. Finalists are scored on the others, which did not choose them."""
 
-    def __init__(self, config: Config, format_1: bool = False) -> None:
+    def __init__(self, config: Config, format_1: bool = False, outlines: bool = False) -> None:
         settings, self._seen = config.data, None if format_1 else inherited_images(config)
-        self._dataset, self.split, _ = open_splits(settings, self._seen, format_1)
+        self._dataset, self.split, _ = open_splits(settings, self._seen, format_1, outlines)
         self.parts = _parts(self._dataset, self.split, self._seen)
         self.cache_mb, self._mirrored = settings.cache_mb, mirrored_labels(self._dataset, settings)
         self.identity = data_identity(

@@ -8,6 +8,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from detaug.augment.geometry import shift
+from detaug.augment.outlines import column, moved
 from detaug.detection.config import Config
 from detaug.detection.data.index import Split
 from detaug.detection.data.training_data import TrainingData
@@ -55,6 +57,8 @@ def shifted_map(
     found = detect(split, read)
     boxes = found.boxes - np.tile(shifts[found.images], 2)
     boxes = boxes.clip(0, np.tile(split.sizes[found.images], 2))
-    return score(
-        split, found.replace(boxes=boxes), config.eval.metric, config.eval.max_detections
-    ).map
+    outlines = found.outlines if config.eval.metric == "mask" else None
+    if outlines is not None:
+        outlines = column(map(moved, outlines, (shift(*-own) for own in shifts[found.images])))
+    found = found.replace(boxes=boxes, outlines=outlines)
+    return score(split, found, config.eval.metric, config.eval.max_detections).map

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from detaug.augment.errors import InputError, suggest
-from detaug.augment.search_space import SINCE_FORMAT_2, Point, unsearchable_plugins
+from detaug.augment.search_space import SINCE_FORMAT_2, WITH_OUTLINES, Point, unsearchable_plugins
 from detaug.detection.config import Config
 from detaug.detection.experiments.runner.base import Runner, RunOptions, open_runner
 from detaug.detection.experiments.runner.task import Task
@@ -28,7 +28,9 @@ from detaug.detection.experiments.search.result import SearchResult, history_of
 from detaug.detection.experiments.search.reward import view_count
 from detaug.detection.experiments.search.store import Slot, Store
 from detaug.detection.outputs import delete, require_folder, write
+from detaug.detection.trainers.interface import OWN_TRAINER
 from detaug.detection.training.folder import METRICS, locked
+from detaug.detection.training.starting import uses_outlines
 
 log = logging.getLogger(__name__)
 
@@ -53,14 +55,17 @@ def search(
     with open_runner(options) as runner:
         config = runner.pinned(config)
         format_1 = bool(before) and before.get("format") == 1
-        folds = Folds(config, format_1)
+        offered = method == "auto" and options.trainer == OWN_TRAINER and not format_1
+        folds = Folds(config, format_1, offered or uses_outlines(config))
         plan = _plan(config, folds, budget)
         identity = identify(config, folds, method, budget, options.trainer)
         require_same(before or identity, identity, str(out), "Choose another --out.")
         chooser = METHODS[method](config.seed, plan.trials)
         if isinstance(chooser, Auto):
             try_plugins(folds.split, config.data.image_size)
-            chooser = Auto(config.seed, plan.trials, SINCE_FORMAT_2) if format_1 else chooser
+            without = SINCE_FORMAT_2 * format_1
+            outlined = offered and folds.split.has_outlines
+            chooser = Auto(config.seed, plan.trials, without + WITH_OUTLINES * (not outlined))
         jobs = SearchJobs(config, folds, plan, out / "work", options)
         seconds = runner.try_out(jobs.start.job).seconds_per_step * plan.unit
         _mention_what_is_left_out(config, method, plan)

@@ -1,6 +1,6 @@
 """Faster R-CNN with FPN (Ren et al. 2015; Lin et al. 2017), with torchvision's parameter names."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from pydantic import PositiveInt
@@ -43,7 +43,7 @@ class FasterRCNNSettings(Section):
 class FasterRCNN(AnchorDetector):
     Settings = FasterRCNNSettings
     settings: FasterRCNNSettings
-    structure = ("hidden",)
+    structure: ClassVar[tuple[str, ...]] = ("hidden",)
     usual_levels = (2, 6)
     delta_scale: Tensor
 
@@ -68,14 +68,19 @@ class FasterRCNN(AnchorDetector):
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         features, candidates, losses = self.first_stage(batch)
         regions, matches = self._sample_regions(candidates, batch)
+        return losses | self.region_losses(features, regions, matches, batch)
+
+    def region_losses(
+        self, features: list[Tensor], regions: Tensor, matches: Assignment, batch: Batch
+    ) -> dict[str, Tensor]:
         boxes, labels = matches.targets(batch, regions)
         labels = (labels + 1) * matches.positive
         logits, deltas = self.second_stage(features, regions)
         errors = functional.cross_entropy(logits.transpose(1, 2), labels, reduction="none")
         own_deltas = deltas.gather(2, labels[..., None, None].expand(-1, -1, 1, 4))[:, :, 0]
         goal = encode(boxes, regions) * self.delta_scale
-        losses["class"], losses["box"] = sampled_losses(matches, errors, own_deltas, goal)
-        return losses
+        class_loss, box_loss = sampled_losses(matches, errors, own_deltas, goal)
+        return {"class": class_loss, "box": box_loss}
 
     def first_stage(self, batch: Batch) -> tuple[list[Tensor], Candidates, dict[str, Tensor]]:
         """Everything before NMS, the first step whose shapes depend on the data."""
@@ -114,7 +119,11 @@ class FasterRCNN(AnchorDetector):
     def detect(
         self, images: Tensor, sizes: Tensor, min_score: float, limit: int
     ) -> list[ImageDetections]:
-        features = self.backbone(images)
+        return self.detect_in(self.backbone(images), images, sizes, min_score, limit)
+
+    def detect_in(
+        self, features: list[Tensor], images: Tensor, sizes: Tensor, min_score: float, limit: int
+    ) -> list[ImageDetections]:
         anchors = lay_out(self.shapes, images, features)
         count = max(self.settings.eval_proposals, limit)
         logits, deltas = self.rpn(features)

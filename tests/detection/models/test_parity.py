@@ -1,5 +1,6 @@
 """With the same weights, our detectors compute what torchvision's do."""
 
+import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
@@ -17,6 +18,7 @@ NAMES = {
     "bbox_regression": "box",
     "loss_classifier": "class",
     "loss_box_reg": "box",
+    "loss_mask": "mask",
     "loss_objectness": "proposal_class",
     "loss_rpn_box_reg": "proposal_box",
 }
@@ -29,7 +31,18 @@ def as_lists(batch, first_label):
         {"boxes": boxes[labels >= 0], "labels": labels[labels >= 0] + first_label}
         for boxes, labels in zip(batch.boxes, batch.labels, strict=True)
     ]
+    for target, planes in zip(targets, () if batch.masks is None else batch.masks, strict=False):
+        masks = np.unpackbits(planes.numpy(), axis=0, bitorder="little")
+        target["masks"] = torch.from_numpy(masks[: len(target["labels"])])
     return images, targets
+
+
+def with_masks(batch):
+    """Random blocks of 4 px."""
+    count, slots = batch.labels.shape
+    blocks = torch.randint(256, (count, -(-slots // 8), 32, 40), dtype=torch.uint8)
+    planes = blocks.repeat_interleave(4, 2).repeat_interleave(4, 3)
+    return batch._replace(masks=planes, outlined=batch.labels >= 0)
 
 
 @pytest.fixture
@@ -58,6 +71,7 @@ def path(request, monkeypatch):
         ("retinanet", {"frozen_stages": 1}),
         ("retinanet", {"retinanet": {"box_loss": "giou"}, "norm": "batch"}),
         ("faster_rcnn", {"faster_rcnn": SMALL_HEAD}),
+        ("mask_rcnn", {"mask_rcnn": SMALL_HEAD}),
     ],
 )
 def test_losses_and_gradients_equal_torchvisions(
@@ -65,7 +79,8 @@ def test_losses_and_gradients_equal_torchvisions(
 ):
     architecture, ours = small_detector(arch, **settings)
     theirs, batch = torchvision_twin(ours, architecture, 160), random_batch(*counts)
-    expected = theirs(*as_lists(batch, first_label=int(arch == "faster_rcnn")))
+    batch = with_masks(batch) if ours.segments else batch
+    expected = theirs(*as_lists(batch, first_label=int(arch != "retinanet")))
     losses = ours(batch)
     assert_close(
         losses, {NAMES[name]: value for name, value in expected.items()}, atol=1e-5, rtol=1e-4
@@ -81,10 +96,10 @@ def test_losses_and_gradients_equal_torchvisions(
 
 
 @pytest.mark.usefixtures("path")
-@pytest.mark.parametrize("arch", ["retinanet", "faster_rcnn"])
+@pytest.mark.parametrize("arch", ["retinanet", "faster_rcnn", "mask_rcnn"])
 @torch.no_grad()
 def test_detections_equal_torchvisions(small_detector, random_batch, arch):
-    architecture, ours = small_detector(arch, faster_rcnn=SMALL_HEAD)
+    architecture, ours = small_detector(arch, faster_rcnn=SMALL_HEAD, mask_rcnn=SMALL_HEAD)
     if arch == "retinanet":
         ours.class_convs[-1].weight.normal_(0, 0.1)
     theirs, batch = torchvision_twin(ours, architecture, 160).eval(), random_batch(0, 0)
@@ -95,6 +110,7 @@ def test_detections_equal_torchvisions(small_detector, random_batch, arch):
     batch.images[:, 110:] = ours.backbone.mean.byte()
     limit = 300 if arch == "retinanet" else 100
     found = ours.eval().detect(batch.images, torch.tensor([[160.0, 110]] * 2), 0.05, limit)
+    theirs.transform.postprocess = lambda found, *_: found  # which would paste the masks
     for mine, expected in zip(found, theirs(images), strict=True):
         assert len(mine.scores) > 20
         assert_close(mine.scores, expected["scores"], atol=1e-5, rtol=1e-4)
@@ -102,11 +118,15 @@ def test_detections_equal_torchvisions(small_detector, random_batch, arch):
         rows = [
             torch.cat([boxes, labels[:, None]], 1)
             for boxes, labels in [
-                (mine.boxes, mine.labels + (arch == "faster_rcnn")),
+                (mine.boxes, mine.labels + (arch != "retinanet")),
                 (expected["boxes"], expected["labels"]),
             ]
         ]
         assert torch.cdist(*rows, p=1).amin(1).max() < 0.01
+        if ours.segments:
+            twins = torch.cdist(*rows, p=1).argmin(1)
+            assert_close(mine.masks, expected["masks"][twins, 0], atol=1e-3, rtol=0)
+            assert mine.masks.std() > 0.02
 
 
 @pytest.mark.parametrize(

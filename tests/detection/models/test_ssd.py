@@ -90,5 +90,5 @@ def test_the_loss_reads_no_values_on_the_host(small_detector, random_batch, monk
     monkeypatch.setattr(torch.compiler, "is_compiling", lambda: True)  # the path that a GPU takes
     # Fake tensors have no values, so this raises if any shape or branch needs one.
     with FakeTensorMode(allow_non_fake_inputs=True) as mode:
-        losses = detector(Batch(*map(mode.from_tensor, batch)))
+        losses = detector(Batch(*map(mode.from_tensor, batch[:4])))
     assert [loss.shape for loss in losses.values()] == [(), ()]

@@ -59,7 +59,8 @@ def as_published(name):
         model = detection.RetinaNet(backbone, 91, **OPTIONS)
     else:
         backbone = resnet_fpn_backbone(backbone_name="resnet50", weights=None)
-        model = detection.FasterRCNN(backbone, 91, **OPTIONS)
+        kind = detection.MaskRCNN if name.startswith("mask") else detection.FasterRCNN
+        model = kind(backbone, 91, **OPTIONS)
     overwrite_eps(model, 0)
     state = model.state_dict()
     for key, value in state.items():
@@ -72,12 +73,15 @@ def as_published(name):
     for key, value in state.items():
         key = re.sub(r"(_blocks\.\d)\.0\.", r"\1.", key).replace("conv.0.0.", "conv.0.")
         key = re.sub(r"conv\.(\d)\.0\.", lambda match: f"conv.{2 * int(match[1])}.", key)
+        key = re.sub(r"mask_head\.(\d)\.0\.", lambda m: f"mask_head.mask_fcn{int(m[1]) + 1}.", key)
         old[key.replace("rpn.head.conv.0.", "rpn.head.conv.")] = value
     model.load_state_dict(old)  # with no version attached, torchvision reads these as old names
     return model, old
 
 
-@pytest.mark.parametrize("name", ["retinanet_resnet50_fpn", "fasterrcnn_resnet50_fpn"])
+@pytest.mark.parametrize(
+    "name", [f"{kind}_resnet50_fpn" for kind in ("retinanet", "fasterrcnn", "maskrcnn")]
+)
 def test_published_weights_detect_the_same_and_carry_classes_over(monkeypatch, name):
     theirs, state = as_published(name)
 
@@ -88,7 +92,7 @@ def test_published_weights_detect_the_same_and_carry_classes_over(monkeypatch, n
 
     monkeypatch.setattr("torch.hub.load_state_dict_from_url", download)
     source = open_trained(Path(f"torchvision:{name}"))
-    assert_same_detections(source.model, theirs, first_label=int(name.startswith("faster")))
+    assert_same_detections(source.model, theirs, first_label=int("rcnn" in name))
 
     monkeypatch.setattr("detaug.detection.training.starting.by_name", lambda _: source)
     weights = start(f"torchvision:{name}", ("Toothbrush", "N/A", "person")).state_dict()

@@ -3,6 +3,7 @@
 import codecs
 import mmap
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
@@ -10,9 +11,12 @@ from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
+import shapely
 from numpy.typing import NDArray
 
+from detaug.augment.outlines import Outlines, column
 from detaug.detection.data.checks.findings import FileError, Findings
+from detaug.detection.data.formats.coco.segmentation import read_segmentation
 from detaug.detection.data.formats.turned import enclosing, from_five_numbers
 from detaug.detection.data.names import role
 
@@ -134,7 +138,7 @@ def _text(path: Path) -> memoryview:
 def corners(
     path: Path, annotations: list[Annotation], sizes: NDArray[np.float64], findings: Findings
 ) -> NDArray[np.float64]:
-    """Return upright xyxy boxes: from `bbox`, else from the polygon, else NaN.
+    """Return upright xyxy boxes: from `bbox`, else from the outline, else NaN.
 
     `sizes` has the size of each annotation's image.
     """
@@ -151,15 +155,9 @@ def corners(
     boxes[:, 2:] += boxes[:, :2]
     _turn_as_cvat_does(path, annotations, boxes, findings)
     if boxless := np.flatnonzero(np.isnan(boxes[:, 0])).tolist():
-        document = decode(path, _Outlines)
-        outlines = document.annotations or document.annotation
-        for row in boxless:
-            try:
-                polygons = msgspec.json.decode(outlines[row].segmentation)
-                points = np.hstack(polygons).astype(np.float64).reshape(-1, 2)
-                boxes[row] = *points.min(axis=0), *points.max(axis=0)
-            except (TypeError, ValueError):  # no polygon either: repairs report the box
-                continue
+        boxes[boxless] = shapely.bounds(
+            read_outlines(path, boxless, sizes)
+        )  # else NaN, to be reported
     if rows := [row for row in turned if np.isnan(boxes[row, 0])]:
         boxes[rows], reading = from_five_numbers(np.array([turned[r] for r in rows]), sizes[rows])
         message = (
@@ -168,6 +166,26 @@ def corners(
         )
         findings.warn("box-turned", path, message, len(rows))
     return boxes
+
+
+def read_outlines(
+    path: Path, rows: Iterable[int], sizes: NDArray[np.float64], findings: Findings | None = None
+) -> Outlines:
+    """Read the file again for the outlines of some annotations. One that is damaged is None."""
+    document = decode(path, _Outlines)
+    written = document.annotations or document.annotation
+
+    def read(row: int) -> Any:
+        try:
+            shape = msgspec.json.decode(written[row].segmentation)
+            return read_segmentation(shape, tuple(sizes[row]))
+        except ValueError as error:
+            if findings is not None:
+                message = f"annotations[{row}] keeps only its box, for its `segmentation`: {error}."
+                findings.warn("outline-unreadable", path, message)
+            return None
+
+    return column(map(read, rows))
 
 
 def _turn_as_cvat_does(

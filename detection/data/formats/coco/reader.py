@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from detaug.augment.outlines import known
 from detaug.detection.data.checks.duplicates import seen_before
 from detaug.detection.data.checks.findings import FileError, Findings, counted
 from detaug.detection.data.dataset import join
@@ -23,6 +24,7 @@ from detaug.detection.data.formats.coco.document import (
     corners,
     decode,
     mentions,
+    read_outlines,
 )
 from detaug.detection.data.formats.finder import ImageFinder
 from detaug.detection.data.formats.raw import (
@@ -39,7 +41,7 @@ _OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "image_
 
 
 def read_coco(
-    files: Sequence[Path], root: Path, finder: ImageFinder, findings: Findings
+    files: Sequence[Path], root: Path, finder: ImageFinder, findings: Findings, outlines: bool
 ) -> list[RawSplit]:
     """Read the files with boxes; keypoints and scored boxes serve only where nothing else does."""
     wanted = [file for file in files if not file.name.startswith(_OTHER_TASKS)] or files
@@ -55,7 +57,7 @@ def read_coco(
                 passed[file] = lack
                 continue
             name = split_name(file.with_suffix(""), root)
-            raw = _draft(file, name, document, finder, findings)
+            raw = _draft(file, name, document, finder, findings, outlines)
         except FileError as error:
             findings.error("unreadable-annotations", error.file, error.cause)
             continue
@@ -152,16 +154,21 @@ def _key(id_: Id | None) -> Id | None:
     return id_
 
 
-def _positions(ids: list[Id | None], known: dict[Id | None, int]) -> NDArray[np.int64]:
+def _positions(ids: list[Id | None], places: dict[Id | None, int]) -> NDArray[np.int64]:
     """Look ids up, first as written; -1 is not found."""
-    found = np.array([known.get(id_, -1) for id_ in ids], np.int64)
+    found = np.array([places.get(id_, -1) for id_ in ids], np.int64)
     for row in np.flatnonzero(found < 0):
-        found[row] = known.get(_key(ids[row]), -1)
+        found[row] = places.get(_key(ids[row]), -1)
     return found
 
 
 def _draft(
-    file: Path, name: str, document: CocoDocument, finder: ImageFinder, findings: Findings
+    file: Path,
+    name: str,
+    document: CocoDocument,
+    finder: ImageFinder,
+    findings: Findings,
+    outlines: bool,
 ) -> RawSplit:
     annotations = document.annotations or []
     images, image_of = _images(file, document.images or [], findings)
@@ -201,6 +208,8 @@ def _draft(
         offsets=np.concatenate([[0], np.cumsum(counts)]),
         objects=objects[rows],
     )
+    if outlines and known(own := read_outlines(file, rows.tolist(), sizes[owners], findings)).any():
+        split = split.with_columns(outlines=own)
     if len(image_of) > len(images):
         ids = list(image_of)
         entries = _positions(

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from detaug.augment.outlines import from_polygons
 from detaug.detection.data.checks.findings import FileError, Findings, counted
 from detaug.detection.data.formats.finder import ImageFinder
 from detaug.detection.data.formats.raw import (
@@ -27,6 +28,7 @@ def read_yolo(
     root: Path,
     finder: ImageFinder,
     findings: Findings,
+    outlines: bool,
 ) -> list[RawSplit]:
     """Read the label files among `texts`, which also holds any class and image lists."""
     class_files = [file for file in texts if is_names_file(file)]
@@ -50,7 +52,7 @@ def read_yolo(
     for image in dict.fromkeys(image for images in groups.values() for image in images):
         try:
             if source := sources.get(image):
-                records[image] = _record(image, source, config, names)
+                records[image] = _record(image, source, config, names, outlines)
             else:
                 records[image] = background(image, findings)
         except FileError as error:
@@ -222,16 +224,20 @@ def _entry(
     return [finder.find(line, near, split) or str(path.parent / line) for line in lines]
 
 
-def _record(image: str, source: str, config: YoloConfig, names: dict[int, str]) -> ImageRecord:
+def _record(
+    image: str, source: str, config: YoloConfig, names: dict[int, str], outlines: bool
+) -> ImageRecord:
     """Read an image's labels. Without a class list, `names` gains each number seen."""
-    record = ImageRecord(image, source)
-    for place, number, box in read_rows(source, config.keypoints):
+    record = ImageRecord(image, source, outlines={} if outlines else None)
+    for place, number, box, polygon in read_rows(source, config.keypoints):
         if config.names and number not in names:
             if number < max(names):
                 cause = f"class {number} has no name: {config.file.name} leaves it empty or out."
                 raise FileError(place, f"{cause} Name it there.")
             known = f"{config.file.name} names only classes {min(names)} to {max(names)}"
             raise FileError(place, f"class {number} has no name: {known}. Is it the right list?")
+        if polygon and record.outlines is not None:
+            record.outlines[len(record.boxes)] = from_polygons([polygon])
         record.boxes.append(box)
         record.names.append(names.setdefault(number, str(number)))
         record.difficult.append(False)

@@ -16,8 +16,8 @@ _CONFIDENCE = re.compile(r"0?\.\d+|1\.0*|\d(\.\d*)?e-\d+")
 _DECIMAL_COMMAS = re.compile(r"\d+([\s;]+-?\d+(,\d+)?){4,}")
 
 
-def read_rows(file: str, keypoints: bool) -> Iterator[tuple[str, int, Box]]:
-    """Yield each row's place, class number and corners. With `keypoints`, rows run on."""
+def read_rows(file: str, keypoints: bool) -> Iterator[tuple[str, int, Box, list[float]]]:
+    """Yield each row's place, class number, corners and polygon. With `keypoints`, rows run on."""
     lines = read_lines(Path(file))
     check_crowding(sum(map(bool, lines)), file)
     for line_number, line in enumerate(lines, 1):
@@ -44,7 +44,7 @@ def _has_confidence(fields: list[str]) -> bool:
     return len(fields) % 2 == 0 and len(fields) > 5 and bool(_CONFIDENCE.fullmatch(fields[-1]))
 
 
-def _row(line: str, place: str, keypoints: bool) -> tuple[int, Box]:
+def _row(line: str, place: str, keypoints: bool) -> tuple[int, Box, list[float]]:
     """Read a box, or the bounds of a polygon or rotated box."""
     fields = _fields(line)
     tracked = len(fields) % 2 == 0 and len(fields) > 5 and fields[-1].isdecimal()  # CVAT's track id
@@ -59,7 +59,7 @@ def _row(line: str, place: str, keypoints: bool) -> tuple[int, Box]:
         raise FileError(place, f"{line[:60]!r} is not in fractions (pixels, perhaps); {_LAYOUT}.")
     if len(values) > 4:
         xs, ys = values[::2], values[1::2]
-        return int(number), (min(xs), min(ys), max(xs), max(ys))
+        return int(number), (min(xs), min(ys), max(xs), max(ys)), values
     if (
         _has_confidence(fields)
         and not keypoints
@@ -69,7 +69,7 @@ def _row(line: str, place: str, keypoints: bool) -> tuple[int, Box]:
         cause = f"{line[:60]!r} seems to have its confidence second; put that last, or remove it."
         raise FileError(place, cause)
     x, y, width, height = values
-    return int(number), (x - width / 2, y - height / 2, x + width / 2, y + height / 2)
+    return int(number), (x - width / 2, y - height / 2, x + width / 2, y + height / 2), []
 
 
 def _fits(values: list[float]) -> bool:
