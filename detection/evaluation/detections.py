@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from detaug.augment.instances import Columns
 from detaug.augment.outlines import NOTHING, Outline, Outlines, column, from_mask
 
-MASK_PX = 28
 _PLAIN = ("images", "boxes", "scores", "labels")
 
 
@@ -54,7 +53,7 @@ def spread(
     mask: NDArray[np.float32], box: NDArray[Any], onto: NDArray[Any], size: Sequence[int]
 ) -> NDArray[np.float32]:
     """The mask of a `box`, as a picture of `size` that shows the rectangle `onto`."""
-    cells = MASK_PX / (box[2:] - box[:2]).clip(1e-6)
+    cells = len(mask) / (box[2:] - box[:2]).clip(1e-6)
     step = (onto[2:] - onto[:2]) / size * cells
     start = (onto[:2] - box[:2]) * cells + step / 2 - 0.5
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP

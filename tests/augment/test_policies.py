@@ -88,7 +88,7 @@ def test_short_forms_mean_the_same_as_long_ones(read):
         ("steps: [{op: some_of, count: 3, steps: [equalize]}]", "of only 1 steps"),
         ("steps: [{op: one_of, steps: []}]", "at least 1"),
         ("scale: [2, 1]", "lower end must come first"),
-        ("box_rule: oval", "'corners' or 'ellipse'"),
+        ("box_rule: oval", "'corners', 'ellipse' or 'outline'"),
         ("steps: [" + "equalize," * 2001 + "]", "limit of 2,000 steps"),
         ("steps: [{op: os.system}]", "unknown op"),
         ("steps: !!python/object/apply:os.getcwd []", "not valid YAML"),

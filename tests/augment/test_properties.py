@@ -6,6 +6,7 @@ import pytest
 
 from detaug.augment import Pool, Sample, load, operations, preset_names
 from detaug.augment.execute import execute, fuse
+from detaug.augment.outlines import or_boxes
 from detaug.augment.steps import Table
 
 OPS = [name for name, op in operations().items() if op.family != "plugin"]
@@ -38,7 +39,12 @@ def painted(rng):
     return Sample(image, np.array(boxes, np.float32), np.array([RED, GREEN, BLUE]))
 
 
-PAINTED = Pool(lambda index: painted(np.random.default_rng(index)), [[RED, GREEN, BLUE]] * 50)
+def outlined(sample):
+    """With each box as its object's outline."""
+    return Sample(sample.image, sample.boxes, sample.labels, masks=or_boxes(None, sample.boxes))
+
+
+PAINTED = Pool(lambda n: outlined(painted(np.random.default_rng(n))), [[RED, GREEN, BLUE]] * 50)
 
 
 def object_pixels(sample, label):
@@ -59,6 +65,7 @@ def assert_objects_are_in_their_boxes(sample, context):
 def keeping_all(step):
     """A crop and a paste leave a sliver of an object without a box, on purpose."""
     changes = {"random_crop_image": {"overlap_thresh": 0}, "paste": {"max_neighbour": 0}}
+    changes["copy_paste"] = {"least_side_px": 0}
     return step | changes.get(step["op"], {})
 
 
@@ -118,7 +125,7 @@ def test_op_acts_repeatably_and_leaves_its_input_alone(name, steps, photo, pool)
     pipeline = load({"steps": [steps[name]]})
     other = Sample(photo.image[::-1], photo.boxes, photo.labels)
     given = [photo.image.copy(), photo.boxes.copy(), photo.labels.copy()]
-    first, again = (pipeline(*given, seed=1, others=pool(other)) for _ in range(2))
+    first, again = (pipeline(*given, seed=1, others=pool(outlined(other))) for _ in range(2))
     assert_valid(first)
     for field, array in zip(("image", "boxes", "labels"), given, strict=True):
         assert np.array_equal(array, getattr(photo, field))
@@ -136,7 +143,7 @@ def test_op_accepts_extreme_shapes_with_and_without_boxes(name, steps, pool):
             for boxes in [], [[0, 0, width, height]]:
                 sample = Sample(image, np.reshape(boxes, (-1, 4)), np.arange(len(boxes)))
                 args = (image, boxes, sample.labels, seed)
-                result = pipeline(*args, others=pool(sample))
+                result = pipeline(*args, others=pool(outlined(sample)))
                 assert_valid(result)
                 assert boxes or result.boxes.shape == (0, 4)
 
@@ -145,7 +152,7 @@ def test_op_accepts_extreme_shapes_with_and_without_boxes(name, steps, pool):
 def test_preset_fills_the_canvas_from_a_read_only_strided_image(name, photo):
     image = photo.image[::-1, :, ::-1]
     image.flags.writeable = False
-    pipeline, sample = load(name, 64), Sample(image, photo.boxes, photo.labels)
+    pipeline, sample = load(name, 64), outlined(Sample(image, photo.boxes, photo.labels))
     for seed in range(30):
         result = pipeline.run(sample, np.random.default_rng(seed), others=lambda rng: sample)
         assert result.image.shape == (64, 64, 3)

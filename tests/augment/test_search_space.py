@@ -9,7 +9,7 @@ from detaug.augment.search_space import STRENGTHS, TABLE, policy_at, switches
 
 IMAGE = np.random.default_rng(0).integers(0, 256, (48, 64, 3), np.uint8)
 SAMPLE = Sample(IMAGE, np.array([[10, 8, 40, 30]], np.float32), np.array([0]))
-OTHER = Sample(IMAGE[::-1].copy(), SAMPLE.boxes / 3, SAMPLE.labels)
+OTHER = Sample(IMAGE[::-1].copy(), SAMPLE.boxes / 3, SAMPLE.labels, masks=[[[3, 3, 13, 3, 8, 10]]])
 OTHERS = Pool(lambda _: OTHER, [OTHER.labels])
 
 

@@ -10,12 +10,13 @@ from torchvision import ops
 from torchvision.models.detection.mask_rcnn import MaskRCNNHeads, MaskRCNNPredictor
 
 from detaug.detection.data.loader import Batch
-from detaug.detection.evaluation.detections import MASK_PX
 from detaug.detection.models.detectors.faster_rcnn import FasterRCNN, FasterRCNNSettings
 from detaug.detection.models.interface import detector
 from detaug.detection.models.matching import Assignment
 from detaug.detection.models.roi_align import roi_align
 from detaug.detection.settings import ModelSettings
+
+MASK_PX = 28
 
 
 class MaskRCNNSettings(FasterRCNNSettings):

@@ -42,6 +42,7 @@ def write_coco(folder, segmentations, size=SIZE, boxes=True):
     (folder / "train.json").write_text(json.dumps(document))
 
 
+@pytest.mark.filterwarnings("ignore:__array__ implementation")
 def test_coco_polygons_and_both_kinds_of_mask(tmp_path):
     packed = coco_masks.encode(RING)
     edges = np.flatnonzero(np.diff(RING.ravel("F"), prepend=0, append=2))

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from detaug.augment import load, preset_names
+from detaug.augment.outlines import or_boxes
 from detaug.detection import Predictor, read_dataset
 from detaug.detection.data import index
 from detaug.detection.data.samples import Samples
@@ -75,6 +76,7 @@ def test_drawing_by_class_gives_that_object_whole(small):
 
 @pytest.mark.parametrize("preset", preset_names())
 def test_every_preset_works_on_windows(small, preset):
+    small = small.with_columns(outlines=or_boxes(None, small.boxes))
     windows, rng = Windows(Samples(small, 512, 100), scale_of(small)), np.random.default_rng(0)
     results = [load(preset, 128).run(windows(rng), rng, others=windows) for _ in range(8)]
     sides = np.concatenate([r.boxes[:, 2:] - r.boxes[:, :2] for r in results])

@@ -3,7 +3,7 @@
 import codecs
 import mmap
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from detaug.augment.outlines import Outlines, column
 from detaug.detection.data.checks.findings import FileError, Findings
-from detaug.detection.data.formats.coco.segmentation import read_segmentation
+from detaug.detection.data.formats.coco.segmentation import read_points, read_segmentation
 from detaug.detection.data.formats.turned import enclosing, from_five_numbers
 from detaug.detection.data.names import role
 
@@ -155,9 +155,8 @@ def corners(
     boxes[:, 2:] += boxes[:, :2]
     _turn_as_cvat_does(path, annotations, boxes, findings)
     if boxless := np.flatnonzero(np.isnan(boxes[:, 0])).tolist():
-        boxes[boxless] = shapely.bounds(
-            read_outlines(path, boxless, sizes)
-        )  # else NaN, to be reported
+        # With no outline either, the box stays NaN, and repairs report it.
+        boxes[boxless] = shapely.bounds(read_outlines(path, boxless, sizes, reader=read_points))
     if rows := [row for row in turned if np.isnan(boxes[row, 0])]:
         boxes[rows], reading = from_five_numbers(np.array([turned[r] for r in rows]), sizes[rows])
         message = (
@@ -169,7 +168,11 @@ def corners(
 
 
 def read_outlines(
-    path: Path, rows: Iterable[int], sizes: NDArray[np.float64], findings: Findings | None = None
+    path: Path,
+    rows: Iterable[int],
+    sizes: NDArray[np.float64],
+    findings: Findings | None = None,
+    reader: Callable[..., Any] = read_segmentation,
 ) -> Outlines:
     """Read the file again for the outlines of some annotations. One that is damaged is None."""
     document = decode(path, _Outlines)
@@ -178,7 +181,7 @@ def read_outlines(
     def read(row: int) -> Any:
         try:
             shape = msgspec.json.decode(written[row].segmentation)
-            return read_segmentation(shape, tuple(sizes[row]))
+            return reader(shape, tuple(sizes[row]))
         except ValueError as error:
             if findings is not None:
                 message = f"annotations[{row}] keeps only its box, for its `segmentation`: {error}."

@@ -1,8 +1,10 @@
 """COCO's `segmentation`: polygons, or a run-length encoding that is packed or not."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
+import shapely
 
 from detaug.augment.geometry import Size, scaling
 from detaug.augment.outlines import Outline, from_mask, from_polygons, moved, polygons_of, to_rle
@@ -30,6 +32,14 @@ def read_segmentation(written: Any, size: Size = (0, 0)) -> Outline:
     pixels = np.repeat(np.arange(len(runs)) % 2 == 1, runs)
     outline = from_mask(np.pad(pixels, (0, -len(pixels) % height)).reshape(-1, height).T, first)
     return moved(outline, scaling(size[0] / width, size[1] / height)) if all(size) else outline
+
+
+def read_points(written: Any, size: Size) -> Any:
+    """Enough to put a box around, even where the parts are only lines."""
+    if isinstance(written, list) and written:
+        with suppress(TypeError):
+            return shapely.multipoints(np.hstack(written).astype(np.float64).reshape(-1, 2))
+    return read_segmentation(written, size)
 
 
 def _unpacked(text: str) -> list[int]:
