@@ -37,7 +37,7 @@ def tinted(image: Image, outlines: Outlines | None, labels: NDArray[np.int64]) -
     for row in np.argsort(-np.nan_to_num(shapely.area(outlines))):
         place, mask = to_patch(outlines[row], size_of(image))
         colours[place][mask] = label_colour(labels[row])
-    return cv2.addWeighted(image, 0.6, colours, 0.4, 0)
+    return cv2.addWeighted(image, 0.75, colours, 0.25, 0)
 
 
 def draw_boxes(

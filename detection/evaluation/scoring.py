@@ -33,7 +33,8 @@ def score(
     limit, masks = detection_limit(split, max_detections), None
     if metric == "mask":
         require_outlines(split, "scoring masks")
-    if split.has_outlines and (detections.outlines is not None or not len(detections)):
+    nothing = metric == "mask" and not len(detections)
+    if split.has_outlines and (detections.outlines is not None or nothing):
         masks = coco_scores(for_masks(split), detections, limit, official, masks=True)
     if metric == "coco":
         scores = coco_scores(split, detections, limit, official)

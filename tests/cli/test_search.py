@@ -186,6 +186,20 @@ def test_a_plugin_op_that_pays_is_found(search, detaug, pretend, tmp_path, own_r
     assert "the plug-in op haze was" in search(*words).err
 
 
+@pytest.mark.parametrize("redraws", [False, True])
+def test_copy_paste_is_offered_unless_a_plugin_would_lose_the_outlines(
+    search, pretend, tmp_path, own_registry, redraws
+):
+    pretend(0.05)
+    step = "Redraw(lambda image: (image, SetBoxes(scene.boxes)))" if redraws else "None"
+    text = PLUGIN.replace("return None", f"return {step}", 1)
+    (plugin := tmp_path / "ops.py").write_text(f"from detaug.augment.steps import *\n{text}")
+    result = search(tmp_path / "out", "--plugin", plugin, "--json")
+    assert result.code == 0, result.err
+    found = json.loads(result.out)
+    assert ("copy_paste" in [*found["effects"], *found["untested"]]) != redraws
+
+
 def test_a_broken_plugin_op_is_found_before_any_training(search, tmp_path, own_registry):
     (plugin := tmp_path / "ops.py").write_text(
         PLUGIN.replace("return None", "return scene.boxes[2]", 1)

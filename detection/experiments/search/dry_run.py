@@ -11,6 +11,15 @@ from detaug.detection.data.samples import Samples
 _IMAGES, _DRAWS = 6, 3
 
 
+def plugins_carry_outlines(split: Split, image_size: int) -> bool:
+    """For plug-ins that are known to work on boxes."""
+    try:
+        try_plugins(split, image_size)
+    except InputError:
+        return False
+    return True
+
+
 def try_plugins(split: Split, image_size: int) -> None:
     """The images include those with the fewest and the most objects."""
     samples, by_count = Samples(split, image_size), np.argsort(np.diff(split.offsets))

@@ -16,7 +16,7 @@ from detaug.detection.experiments.runner.base import Runner, RunOptions, open_ru
 from detaug.detection.experiments.runner.task import Task
 from detaug.detection.experiments.search.auto import Auto
 from detaug.detection.experiments.search.database import connected, storage_url
-from detaug.detection.experiments.search.dry_run import try_plugins
+from detaug.detection.experiments.search.dry_run import plugins_carry_outlines, try_plugins
 from detaug.detection.experiments.search.folds import Folds
 from detaug.detection.experiments.search.identity import identify, require_same
 from detaug.detection.experiments.search.jobs import SearchJobs
@@ -62,10 +62,11 @@ def search(
         require_same(before or identity, identity, str(out), "Choose another --out.")
         chooser = METHODS[method](config.seed, plan.trials)
         if isinstance(chooser, Auto):
-            try_plugins(folds.split, config.data.image_size)
-            without = SINCE_FORMAT_2 * format_1
-            outlined = offered and folds.split.has_outlines
-            chooser = Auto(config.seed, plan.trials, without + WITH_OUTLINES * (not outlined))
+            split, size = folds.split, config.data.image_size
+            try_plugins(split if uses_outlines(config) else split.with_columns(outlines=None), size)
+            outlined = offered and split.has_outlines and plugins_carry_outlines(split, size)
+            without = SINCE_FORMAT_2 * format_1 + WITH_OUTLINES * (not outlined)
+            chooser = Auto(config.seed, plan.trials, without)
         jobs = SearchJobs(config, folds, plan, out / "work", options)
         seconds = runner.try_out(jobs.start.job).seconds_per_step * plan.unit
         _mention_what_is_left_out(config, method, plan)
