@@ -12,7 +12,7 @@ from detaug.detection.settings import DataSettings
 _ENOUGH_PX = 32  # four cells of the finest map: what three objects in four should measure
 _WORTH_WINDOWS = 1.4  # the least enlargement that pays for seeing less of each image
 _MOST_ZOOM = 1.5  # of the files' own pixels
-_ROOM = 0.75  # the share of a window that nine objects in ten must fit in
+_ROOM = 0.75  # the share of a window that nine objects in ten must fit in, classes counting alike
 _MUCH_LARGER = 1.5  # than any training image
 
 
@@ -38,7 +38,7 @@ class Scale:
         owners, extents = split.owners[real], split.boxes[real, 2:] - split.boxes[real, :2]
         usual, scale = int(np.median(files)), cls(settings.image_size)
         if settings.window:
-            scale = cls._with_windows(files[owners], extents, usual, settings)
+            scale = cls._with_windows(files[owners], extents, split.labels[real], usual, settings)
         scale = replace(scale, usual_px=usual, largest_px=int(files.max()))
         seen = extents * (scale.long_sides(split.sizes) / files.clip(1))[owners, None]
         return replace(
@@ -50,7 +50,12 @@ class Scale:
 
     @classmethod
     def _with_windows(
-        cls, files: NDArray[np.int32], extents: NDArray[np.float64], usual: int, given: DataSettings
+        cls,
+        files: NDArray[np.int32],
+        extents: NDArray[np.float64],
+        labels: NDArray[np.int32],
+        usual: int,
+        given: DataSettings,
     ) -> Self:
         """`files` has the long side of each object's image."""
         window = given.window if isinstance(given.window, int) else given.image_size
@@ -58,9 +63,12 @@ class Scale:
         # Aerial images of many sizes share their metres a pixel; photos share their framing.
         absolute = bool(np.log(sides).var() < 0.8 * np.log(sides / files).var())
         zooms = 1 if absolute else usual / files
+        # mAP counts each class alike, so many small objects must not outvote a few large ones.
+        weights = 1 / np.bincount(labels)[labels]
+        large = np.quantile(extents.max(1) * zooms, 0.9, weights=weights, method="inverted_cdf")
         zoom = given.window_scale or min(
             _ENOUGH_PX / np.quantile(sides * zooms, 0.25),
-            _ROOM * window / np.quantile(extents.max(1) * zooms, 0.9),
+            _ROOM * window / large,
             _MOST_ZOOM,
         )
         if given.window_scale:

@@ -52,6 +52,13 @@ def test_the_scale_suits_the_objects(small, tmp_path):
     assert photos.long_sides(mixed).tolist() == [800] * 3
 
 
+def test_a_rare_class_of_large_objects_keeps_whole_images(small):
+    first = np.arange(len(small.boxes)) == 0
+    boxes = np.where(first[:, None], (0.0, 0, 1000, 760), small.boxes)
+    assert scale_of(small.with_columns(boxes=boxes)).window
+    assert not scale_of(small.with_columns(boxes=boxes, labels=first.astype(np.int32))).window
+
+
 def test_a_window_teaches_nothing_wrong(small):
     windows, rng = Windows(Samples(small, 512, 100), scale_of(small)), np.random.default_rng(0)
     cuts = [windows(rng) for _ in range(200)] + [windows.by_class(rng)[0] for _ in range(20)]
