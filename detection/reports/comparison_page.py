@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 
 from detaug.augment import load
+from detaug.augment.policies import needs_outlines
 from detaug.detection.data.checks.class_names import mirror_labels
 from detaug.detection.data.samples import Samples, network_labels
 from detaug.detection.data.scale import Scale
@@ -146,6 +147,7 @@ def sample_pictures(row: Row) -> list[str]:
     size = scale.input_px
     mirrored = mirror_labels(split.classes, row.arm.config.data.mirror_classes)
     pipeline = load(row.arm.config.augment, size, mirror_labels=mirrored)
+    split = split if needs_outlines(pipeline.document) else split.with_columns(outlines=None)
     samples = training_source(
         Samples(split, decoded_sides(split.sizes, scale, pipeline.max_zoom)), scale
     )

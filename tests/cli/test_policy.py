@@ -12,7 +12,7 @@ def test_list_names_every_preset(detaug):
     assert names == {
         *("none", "baseline", "crop-patch", "v0", "v1", "v2", "v3", "some-of", "random-erasing"),
         *("randaugment", "trivial", "large-scale-jitter", "mosaic", "mixup", "overhead", "paste"),
-        "ultralytics",
+        *("ultralytics", "copy-paste"),
     }
     assert "large-scale-jitter" in detaug("policy", "list").out
 

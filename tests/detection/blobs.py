@@ -13,7 +13,7 @@ from detaug.detection.models.interface import ImageDetections
 class Blobs:
     """Finds each white patch with its tight box; `judge` scores the image's whiteness."""
 
-    takes_any_size, nms_iou = False, 0.5
+    takes_any_size, segments, nms_iou = False, False, 0.5
 
     def __init__(self, judge=lambda white: white.new_tensor(0.75)):
         self.judge = judge
