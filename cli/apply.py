@@ -27,6 +27,7 @@ def apply(
     ] = None,
     seed: Annotated[int, typer.Option(min=0, help="Decides the draws.")] = 0,
     jobs: Annotated[int | None, typer.Option(min=1, help="Processes. [default: all cores]")] = None,
+    outlines: Annotated[bool, typer.Option(help="Write the objects' outlines, if any.")] = True,
     plugins: options.Plugins = None,
     as_json: options.Json = False,
 ) -> None:
@@ -40,7 +41,7 @@ def apply(
     policy = policy_document(augment)
     settings = data_settings(overrides or [], {"data.path": data, "data.images": images})
     size = size or (settings.image_size if "image_size" in settings.model_fields_set else None)
-    written = write(policy, settings, out, format_, copies, size, seed, jobs)
+    written = write(policy, settings, out, format_, copies, size, seed, jobs, outlines)
     if as_json:
         print_json(written)
         return

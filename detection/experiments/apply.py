@@ -52,14 +52,14 @@ def apply(
     size: int | None = None,
     seed: int = 0,
     jobs: int | None = None,
+    outlines: bool = True,
 ) -> dict[str, Any]:
     """Augment the training split `copies` times, and copy the others as they are."""
     if settings.path and settings.path.is_dir() and out.resolve().is_relative_to(settings.path):
         raise InputError(f"--out {out} lies inside the data set, and would be read as part of it.")
     with results_folder(out, "apply"):
-        dataset, train, val = open_splits(
-            settings, outlines=format_ != "voc" or needs_outlines(policy)
-        )
+        loaded = (outlines and format_ != "voc") or needs_outlines(policy)
+        dataset, train, val = open_splits(settings, outlines=loaded)
         if needs_outlines(policy):
             require_outlines(train, f"the policy {policy['name']!r}")
         others = _other_splits(dataset, train, val, settings.skip_unreadable)
@@ -81,7 +81,7 @@ def apply(
         }
         for name, split in others.items():
             work[name] = _Copier(split, list(folder.stems(split)), folder.images(name))
-        written = _write(folder, work, jobs or usable_cores())
+        written = _write(folder, work, jobs or usable_cores(), outlines)
     (out / RESULTS_MARKER).unlink()  # only now is it a data set
     return {"out": str(out), "format": format_, "augment": policy["name"], "splits": written}
 
@@ -164,13 +164,16 @@ def _is_plain(source: Path) -> bool:
         return picture.format == "JPEG" and picture.mode in ("RGB", "L")
 
 
-def _write(folder: DatasetFolder, work: dict[str, Any], jobs: int) -> dict[str, dict[str, int]]:
+def _write(
+    folder: DatasetFolder, work: dict[str, Any], jobs: int, outlines: bool
+) -> dict[str, dict[str, int]]:
     written = {name: {"images": len(own), "boxes": 0, "ignored": 0} for name, own in work.items()}
     with progress_bar("images", sum(map(len, work.values()))) as advance:
         for name, own in work.items():
             with folder.writer(name) as write:
                 for image in _each(own, jobs):
-                    write(image)
+                    boxes = image._replace(objects=image.objects.replace(outlines=None))
+                    write(image if outlines else boxes)
                     written[name]["boxes"] += int((~image.objects.ignored).sum())
                     written[name]["ignored"] += int(image.objects.ignored.sum())
                     advance(1)

@@ -32,7 +32,8 @@ def draws(monkeypatch):
 @pytest.fixture(scope="module")
 def yolo_data(detaug, shapes, tmp_path_factory):
     out = tmp_path_factory.mktemp("yolo") / "data"
-    assert detaug("apply", "none", "--data", shapes, "--format", "yolo", "--out", out).code == 0
+    options = "--format", "yolo", "--no-outlines", "--out", out
+    assert detaug("apply", "none", "--data", shapes, *options).code == 0
     return str(out / "data.yaml")
 
 
