@@ -47,6 +47,7 @@ CASES = {
     "quick": ("quick", [QUICK_STAGES]),
     "quick_masks": ("quick", [QUICK_STAGES, "model.arch=mask_rcnn"]),
 }
+BOX_CASES = [case for case in CASES if "mask" not in case]  # the others need outlines
 COMMON = [
     "model.pretrained=false",
     "model.norm=frozen",
@@ -165,7 +166,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = options.data or make_shapes(Path(scratch), train=128, val=4, size=640)
         rows = [
-            measure(c, folder, options.rounds, options.overrides) for c in options.case or CASES
+            measure(c, folder, options.rounds, options.overrides) for c in options.case or BOX_CASES
         ]
     where = torch.cuda.get_device_name() if GPU else f"{torch.get_num_threads()} CPU threads"
     header = ["network", "detaug", "stock", "tuned", "times stock", "times tuned", "data wait"]
