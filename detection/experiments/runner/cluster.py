@@ -121,7 +121,7 @@ def _precision(device: str, precision: Any) -> str:
 
 def _arrived(sent: Job, identity: Identity) -> Job:
     """Check that this machine has the same images and code, and reuse its decoded images."""
-    key = str(sent.data.identity)
+    key = f"{sent.data.identity} {sent.data.outlines_checksum}"
     if key not in _opened:
         _opened.clear()
         _opened[key] = sent.data.as_found_here()
