@@ -3,8 +3,8 @@
     python benchmarks/policy_table.py DATA --work runs/table
 
 Start it once for each core. The processes share the work, and go on after a stop. Each run trains
-`quick` at 256 px on 64 images, and is scored on other training images: never on the split that the
-evidence is scored on. `table/plan.yaml` lists the runs, and is read again before each.
+`table/recipe.yaml` on 64 images, and is scored on other training images: never on the split that
+the evidence is scored on. `table/plan.yaml` lists the runs, and is read again before each.
 """
 
 import argparse
@@ -44,7 +44,7 @@ SETS = {
     "facades": "train",
     "raccoon": "all",
 }
-TRAINED, MOST_SCORED, IMAGE_SIZE = 64, 500, 256
+TRAINED, MOST_SCORED = 64, 500
 
 
 class Cell(NamedTuple):
@@ -97,14 +97,11 @@ def run(cell, policies, root, work):
     began, policy = time.process_time(), policies[cell.policy]
     settings = {
         "data.path": root / cell.data,
-        "data.image_size": IMAGE_SIZE,
-        "data.window": None,
         "train.max_steps": cell.steps // 4 if cell.trial else cell.steps,
-        "eval.times": 1,
         "seed": cell.seed,
         "augment": policy if isinstance(policy, str) else {"name": cell.policy} | policy,
     }
-    config = load_config("quick", **settings)
+    config = load_config(TABLE / "recipe.yaml", **settings)
     if cell.trial:
         start = cell._replace(policy="baseline", trial=False)
         weights = work / f"{start.name}.pt"
