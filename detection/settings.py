@@ -68,8 +68,9 @@ class ModelSettings(Section):
     """How the backbone's maps are mixed into a feature pyramid."""
     neck_repeats: Annotated[int, Field(ge=1, le=16)] = 3
     """How many cells `nas_fpn` stacks. Its paper's best models have 7."""
-    pyramid_norm: bool = False
-    """GroupNorm in the feature pyramid, with which a new head learns in far fewer steps."""
+    pyramid_norm: bool | Literal["batch"] = False
+    """A norm in the feature pyramid, with which a new head learns in far fewer steps: `true` for
+    GroupNorm, or `batch` for BatchNorm."""
     first_level: Annotated[int, Field(ge=2, le=4)] | None = None
     """The finest pyramid level; level n has stride 2^n. Unset: 2 for the R-CNNs, else 3."""
     extra_levels: bool = True

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torchvision.ops import FrozenBatchNorm2d
 
-from detaug.detection.models.cpu.depthwise import conv2d
+from detaug.detection.models.cpu.convolution import FUSED, Geometry, conv2d
 
 
 class FrozenNorm(FrozenBatchNorm2d):  # type: ignore[misc]
@@ -36,19 +36,27 @@ class FrozenNorm(FrozenBatchNorm2d):  # type: ignore[misc]
 
 
 class FoldedConv(nn.Module):
-    """A convolution that applies the following frozen norm to its kernel, not to its output."""
+    """A convolution that applies the following frozen norm to its kernel, not to its output.
+
+    It takes over the norm's activation, if it can apply that in the same pass.
+    """
 
     def __init__(self, conv: nn.Conv2d, norm: FrozenNorm) -> None:
         super().__init__()
         self.weight, self.bias = conv.weight, conv.bias
-        self.geometry: Any = (conv.stride, conv.padding, conv.dilation, conv.groups)
+        geometry: Any = conv.stride, conv.padding, conv.dilation, conv.groups
+        self.geometry = Geometry(*geometry)
+        self.activation = FUSED.get(type(norm.act), "none")
+        if self.activation != "none":
+            norm.act = nn.Identity()
         self.norms = (norm,)  # in a tuple, so that it keeps its one name in the state dict
 
     def forward(self, x: Tensor) -> Tensor:
         scale, shift = self.norms[0].scale_and_shift()
         if self.bias is not None:
             shift = shift + self.bias * scale
-        return conv2d(x, self.weight * scale.view(-1, 1, 1, 1), shift, *self.geometry)
+        weight = self.weight * scale.view(-1, 1, 1, 1)
+        return conv2d(x, weight, shift, self.geometry, self.activation)
 
 
 def freeze(body: nn.Module, early: int | None, used: Sequence[int], all_norms: bool) -> None:

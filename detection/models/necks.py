@@ -22,6 +22,8 @@ def build_neck(settings: ModelSettings, inputs: Sequence[int], top: nn.Module | 
     """`inputs` are the channels of the maps up to stride 32, and `top` adds levels above it."""
     # A backbone's fine maps can be ten times as strong as its coarse ones, and drown them.
     norm: Norm = partial(nn.GroupNorm, gcd(8, settings.channels))
+    if settings.pyramid_norm == "batch":
+        norm = nn.BatchNorm2d
     if settings.neck == "nas_fpn":  # its long chain of convolutions does not train without a norm
         last = 5 if top is None else 6 if isinstance(top, LastLevelMaxPool) else 7
         return NasFpn(inputs, settings.channels, norm, last, settings.neck_repeats)

@@ -13,6 +13,7 @@ from detaug.detection.data.loader import Batch
 from detaug.detection.models.anchors import AnchorDetector, Anchors, lay_out, three_ratios
 from detaug.detection.models.backbones import Pyramid
 from detaug.detection.models.boxes import clip, decode, encode, generalised_iou, iou
+from detaug.detection.models.cpu.focal import background_loss
 from detaug.detection.models.cpu.sparse import at_anchors, rows_of
 from detaug.detection.models.interface import ImageDetections, detector
 from detaug.detection.models.levels import RARE_LOGIT, branch, everywhere
@@ -76,7 +77,7 @@ class RetinaNet(AnchorDetector):
         # Each image counts equally, however many objects it has.
         weight = 1 / (matches.positive.sum(1, keepdim=True).clamp(min=1) * len(logits))
         taught = (matches.positive | matches.negative) * weight
-        class_loss = (self._as_background(logits).sum(2) * taught).sum()
+        class_loss = self._as_background(logits, taught)
 
         boxes, labels = matches.targets(batch, anchors.boxes)
         own_logits = logits.gather(2, labels[..., None])[..., 0]
@@ -86,12 +87,10 @@ class RetinaNet(AnchorDetector):
         deltas = at_anchors(self.box_convs, features, rows)
 
         # Each positive's own class was counted as background above: swap that term.
-        swap = self._as_object(own_logits, deltas, starts, boxes) - self._as_background(own_logits)
+        class_loss = class_loss - self._as_background(own_logits[..., None], weight)
+        objects = (self._as_object(own_logits, deltas, starts, boxes) * weight).sum()
         box_loss = (self._box_loss(deltas, starts, boxes) * weight).sum()
-        return {
-            "class": class_loss + (swap * weight).sum(),
-            "box": box_loss * self.settings.box_weight,
-        }
+        return {"class": class_loss + objects, "box": box_loss * self.settings.box_weight}
 
     def logits(self, features: list[Tensor]) -> Tensor:
         """(B, anchors, classes)"""
@@ -124,12 +123,10 @@ class RetinaNet(AnchorDetector):
         thresholds = self.settings.positive_iou, self.settings.negative_iou
         return match_by_iou(anchors.boxes, batch, *thresholds, rescue=True)
 
-    def _as_background(self, logits: Tensor) -> Tensor:
+    def _as_background(self, logits: Tensor, weights: Tensor) -> Tensor:
         """The focal loss of logits whose target is 0, which needs no one-hot table."""
-        loss = logits.sigmoid().pow(self.settings.focal_gamma) * functional.softplus(logits)
-        return (
-            loss * (1 - self.settings.focal_alpha) if self.settings.class_loss == "focal" else loss
-        )
+        share = 1 - self.settings.focal_alpha if self.settings.class_loss == "focal" else 1
+        return background_loss(logits, weights, self.settings.focal_gamma) * share
 
     def _as_object(self, logits: Tensor, deltas: Tensor, anchors: Tensor, boxes: Tensor) -> Tensor:
         gamma = self.settings.focal_gamma
