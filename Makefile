@@ -44,6 +44,7 @@ bench: install | $(DATA) $(CHECKPOINT)
 	$(BIN)/python -m benchmarks.training --data $(DATA)
 	$(BIN)/python -m benchmarks.prediction $(CHECKPOINT)
 	$(BIN)/python -m benchmarks.augmentation --photos $(DATA)
+	$(BIN)/python -m benchmarks.mosaic $(DATA)
 	$(BIN)/python -m benchmarks.scoring
 	$(BIN)/python -m benchmarks.loading
 	$(BIN)/python -m benchmarks.commands

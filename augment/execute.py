@@ -2,18 +2,28 @@
 
 from collections.abc import Sequence
 
-import cv2
 import numpy as np
-import stringzilla
 
 from detaug.augment.errors import InputError
-from detaug.augment.resample import paint_of, resample, view
+from detaug.augment.recolour import levels_of, recolour
+from detaug.augment.resample import Mark, paint_of, resample, view
 from detaug.augment.sample import Image
-from detaug.augment.steps import Fill, Inside, Levels, Pixels, PixelStep, Table, Warp
+from detaug.augment.steps import (
+    Hsv,
+    Inside,
+    Levels,
+    Mix,
+    Pixels,
+    PixelStep,
+    Recolouring,
+    Table,
+    Tile,
+    Warp,
+)
 
-Pass = list[Warp | Fill] | Table | Pixels | Inside
+Pass = list[Mark] | Recolouring | Pixels | Inside
 
-_BAND_BYTES = 131_072  # few enough to stay in the cache between the copy and the look-up
+_STEEPEST = 4  # a table that jumps more from one level to the next does not commute with a warp
 
 # Once glibc has freed a block this large, it keeps smaller ones for reuse. Otherwise each sample
 # returns its images to the system and faults them in again, which can double the time.
@@ -21,20 +31,45 @@ np.empty(16_000_000, np.uint8)
 
 
 def fuse(steps: Sequence[PixelStep]) -> list[Pass]:
-    """Group steps into passes over the pixels. Nothing changes places."""
+    """Group steps into passes over the pixels.
+
+    A smooth change of colour between two warps joins them, so it works on the output's pixels.
+    """
     passes: list[Pass] = []
-    for step in steps:
-        last = passes[-1] if passes else None
-        if isinstance(step, Warp | Fill):
-            if isinstance(last, list) and not callable(paint_of(step)):
-                last.append(step)
-            else:
-                passes.append([step])
-        elif isinstance(step, Table) and isinstance(last, Table) and not callable(step.levels):
-            passes[-1] = _compose(last, step.levels)
-        else:
+    for step in _merged(steps):
+        run = passes[-1] if passes and isinstance(passes[-1], list) else None
+        if isinstance(step, Pixels | Inside):
             passes.append(step)
+        elif run and _joins(step, run):
+            run.append(step)
+        else:
+            passes.append(step if isinstance(step, Recolouring) else [step])
     return passes
+
+
+def _merged(steps: Sequence[PixelStep]) -> list[PixelStep]:
+    """Make one step of neighbouring tables, and one of a hue and a saturation."""
+    merged: list[PixelStep] = []
+    for step in steps:
+        last = merged[-1] if merged else None
+        if isinstance(step, Table) and isinstance(last, Table) and not callable(step.levels):
+            merged[-1] = _compose(last, step.levels)
+        elif type(step) is type(last) is Hsv and 1 in (last.saturation, step.saturation):
+            merged[-1] = Hsv(last.turn + step.turn, last.saturation * step.saturation)
+        else:
+            merged.append(step)
+    return merged
+
+
+def _joins(step: Mark, run: list[Mark]) -> bool:
+    if isinstance(step, Table):
+        if callable(step.levels):
+            return False
+        return bool(np.abs(np.diff(step.levels.astype(np.int16), axis=0)).max() <= _STEEPEST)
+    if isinstance(step, Hsv | Mix | Tile):
+        return True
+    turns = isinstance(step, Warp) and not step.matrix.upright
+    return not (callable(paint_of(step)) or (turns and any(type(s) is Tile for s in run)))
 
 
 def execute(image: Image, steps: Sequence[PixelStep], *, nearest: bool = False) -> Image:
@@ -43,8 +78,8 @@ def execute(image: Image, steps: Sequence[PixelStep], *, nearest: bool = False) 
     for work in fuse(steps):
         if isinstance(work, list):
             image = resample(image, work, nearest=nearest)
-        elif isinstance(work, Table):
-            image = _look_up(image, _levels(work, image))
+        elif isinstance(work, Recolouring):
+            image = recolour(image, work, np.empty(image.shape, np.uint8))
         elif isinstance(work, Pixels):
             image = _call(work, image)
         else:
@@ -55,34 +90,13 @@ def execute(image: Image, steps: Sequence[PixelStep], *, nearest: bool = False) 
     return image.copy() if image is source else image
 
 
-def _levels(table: Table, image: Image) -> Levels:
-    return table.levels(image) if callable(table.levels) else table.levels
-
-
 def _compose(first: Table, second: Levels) -> Table:
-    def levels(image: Image) -> Levels:
-        earlier = _levels(first, image).reshape(256, -1)
-        return np.take_along_axis(second.reshape(256, -1), earlier, axis=0)
+    def after(earlier: Levels) -> Levels:
+        return np.take_along_axis(second.reshape(256, -1), earlier.reshape(256, -1), axis=0)
 
-    return Table(levels)
-
-
-def _look_up(image: Image, levels: Levels) -> Image:
-    """StringZilla looks bytes up with vector instructions, which OpenCV does not."""
-    tables = [column.tobytes() for column in levels.reshape(256, -1).T]
-    result = np.empty(image.shape, np.uint8)
-    rows = max(1, _BAND_BYTES // image[0].size)
-    for top in range(0, len(image), rows):
-        source, band = image[top : top + rows], result[top : top + rows]
-        if len(tables) == 1:
-            band[:] = source
-            stringzilla.translate(band.reshape(-1).data, tables[0], inplace=True)
-        else:
-            planes = cv2.split(source)
-            for plane, table in zip(planes, tables, strict=True):
-                stringzilla.translate(plane.reshape(-1).data, table, inplace=True)
-            cv2.merge(planes, band)
-    return result
+    if callable(first.levels):
+        return Table(lambda image: after(levels_of(first, image)))
+    return Table(after(first.levels))
 
 
 def _call(step: Pixels, image: Image) -> Image:

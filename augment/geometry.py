@@ -1,7 +1,7 @@
 """Affine maps between pixel-edge coordinates, and what they do to boxes."""
 
 import math
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -124,5 +124,17 @@ def clip_boxes(boxes: Boxes, size: Size) -> Boxes:
     return clipped
 
 
-def areas(boxes: Boxes) -> NDArray[np.float32]:
-    return (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])
+def areas(boxes: NDArray[Any]) -> NDArray[Any]:
+    found: NDArray[Any] = (boxes[..., 2] - boxes[..., 0]) * (boxes[..., 3] - boxes[..., 1])
+    return found
+
+
+def intersections(a: NDArray[Any], b: NDArray[Any]) -> NDArray[Any]:
+    """The boxes that two broadcast arrays of boxes share; empty ones where they share nothing."""
+    lows, highs = np.maximum(a[..., :2], b[..., :2]), np.minimum(a[..., 2:], b[..., 2:])
+    return np.concatenate([lows, np.maximum(lows, highs)], axis=-1)
+
+
+def shared_areas(boxes: NDArray[Any], others: NDArray[Any]) -> NDArray[Any]:
+    """The area that each of N boxes has in common with each of M others, as (N, M)."""
+    return areas(intersections(boxes[:, None], others))

@@ -1,4 +1,4 @@
-"""Execute a run of warps and fills with one pass over the pixels."""
+"""Execute a run of warps, and of what is painted between them, with one pass over the pixels."""
 
 import math
 import threading
@@ -8,8 +8,11 @@ import cv2
 import numpy as np
 
 from detaug.augment.geometry import Affine, Rect, Size, overlap, scaling, shift
+from detaug.augment.recolour import recolour
 from detaug.augment.sample import Colour, Image, size_of
-from detaug.augment.steps import GREY, Fill, Paint, Warp
+from detaug.augment.steps import GREY, Fill, Paint, Recolouring, Tile, Warp
+
+Mark = Warp | Fill | Tile | Recolouring
 
 _IDENTITY = Affine()
 _SUBPIXEL_BITS = 4
@@ -18,11 +21,12 @@ _MAX_SCRATCH_BYTES = 2_500_000  # larger copies fall out of the cache and stop p
 _per_thread = threading.local()
 
 
-def resample(image: Image, steps: Sequence[Warp | Fill], *, nearest: bool = False) -> Image:
+def resample(image: Image, steps: Sequence[Mark], *, nearest: bool = False) -> Image:
     """Return a new image, as if the steps ran one by one but interpolated once.
 
-    The warps multiply into one matrix. Each canvas on the way, and each fill, is then carried to
-    the output and painted there in order, so whatever a step cut off or covered stays gone.
+    The warps multiply into one matrix. Each canvas on the way, and each other step, is then carried
+    to the output and applied there in order, so whatever a step cut off or covered stays gone.
+    The warps after a tile must be upright.
     """
     colours = [c(image) if callable(c := paint_of(step)) else c for step in steps]
     while steps and (window := _window(steps[0], size_of(image))):
@@ -30,7 +34,7 @@ def resample(image: Image, steps: Sequence[Warp | Fill], *, nearest: bool = Fals
     size = size_of(image)
     regions = []
     for step in steps:
-        regions.append(step.rect if isinstance(step, Fill) else (0, 0, *size))
+        regions.append(step.rect if isinstance(step, Fill | Tile) else (0, 0, *size))
         size = step.size if isinstance(step, Warp) else size
 
     matrix, shown = _IDENTITY, (0, 0, *size)
@@ -43,13 +47,22 @@ def resample(image: Image, steps: Sequence[Warp | Fill], *, nearest: bool = Fals
         marks.append((step, matrix, region, hull, colour, shown))
         if isinstance(step, Warp):
             shown, first, border = overlap(shown, hull), step, colour
+        elif isinstance(step, Recolouring):
+            first = None  # its border would be recoloured, so it is painted like the others'
 
     output = np.empty((size[1], size[0], 3), np.uint8)
     if shown[2]:
         into_view = matrix.then(shift(-shown[0], -shown[1]))
         _sample(image, into_view, view(output, shown), border, nearest)
     for step, matrix, region, hull, colour, bounds in reversed(marks):
-        if isinstance(step, Fill) and matrix.upright:
+        if isinstance(step, Tile | Recolouring):
+            left, top, right, _ = seen = overlap(hull, bounds)
+            if right and isinstance(step, Tile):
+                into_view = step.matrix.then(matrix).then(shift(-left, -top))
+                _sample(step.image, into_view, view(output, seen), border, nearest)
+            elif right and not isinstance(step, Tile):
+                recolour(view(output, seen), step, view(output, seen))
+        elif isinstance(step, Fill) and matrix.upright:
             paint(output, hull, colour)
         elif isinstance(step, Fill):
             _paint_polygons(output, [_outline(region, matrix)], colour)
@@ -72,8 +85,8 @@ def paint(image: Image, rect: Rect, colour: Colour) -> None:
         image[y0:y1, x0:x1] = np.ndarray((x1 - x0, 3), np.uint8, bytes(colour) * (x1 - x0))
 
 
-def paint_of(step: Warp | Fill) -> Paint:
-    return step.fill if isinstance(step, Warp) else step.colour
+def paint_of(step: Mark) -> Paint:
+    return step.fill if isinstance(step, Warp) else step.colour if isinstance(step, Fill) else GREY
 
 
 def mean_colour(image: Image) -> Colour:
@@ -86,9 +99,9 @@ def halve(image: Image, x: bool = True, y: bool = True) -> Image:
     return cv2.resize(image, None, fx=0.5 if x else 1, fy=0.5 if y else 1)
 
 
-def _window(step: Warp | Fill, size: Size) -> Rect | None:
+def _window(step: Mark, size: Size) -> Rect | None:
     """The rectangle that a step cuts out, if it is a plain crop."""
-    if isinstance(step, Fill):
+    if not isinstance(step, Warp):
         return None
     a, b, tx, c, d, ty = step.matrix
     if a != 1 or d != 1 or b or c or tx % 1 or ty % 1:
@@ -112,6 +125,11 @@ def _sample(image: Image, matrix: Affine, output: Image, fill: Colour, nearest: 
         if source.size == output.size:
             _copy(source, matrix, output)
             return
+    width, height = size_of(output)
+    x0, y0, x1, y1 = back.cover((-1, -1, width + 1, height + 1), size_of(image))
+    if x1:  # only this much of the image is read
+        x0, y0 = max(x0 - 1, 0), max(y0 - 1, 0)
+        image, tx, ty = view(image, (x0, y0, x1 + 1, y1 + 1)), tx - x0, ty - y0
     # OpenCV puts whole coordinates at pixel centres, where ours are at edges.
     centres = np.array(((a, b, tx + (a + b - 1) / 2), (c, d, ty + (c + d - 1) / 2)))
     flags = cv2.WARP_INVERSE_MAP | (cv2.INTER_NEAREST if nearest else cv2.INTER_LINEAR)

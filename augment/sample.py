@@ -17,6 +17,7 @@ Colour = tuple[int, int, int]
 Masks = NDArray[Any] | Sequence[Any]  # for each box: (H, W) pixels, a list of polygons, or None
 
 MAX_SIDE = 32_000  # OpenCV's warps address pixels with 16 bits
+_FEW = 64  # up to this many boxes, Python finds that all is well sooner than NumPy does
 
 
 class Sample:
@@ -137,6 +138,12 @@ def _checked_boxes(values: NDArray[Any], size: Size) -> Boxes:
     if values.ndim != 2 or values.shape[1] != 4 or values.dtype.kind not in "fiu":
         raise InputError(f"boxes are {values.dtype} {values.shape}; expected numbers, (N, 4).")
     given = values.astype(np.float32)
+    width, height = size
+    if len(given) <= _FEW and all(
+        0 <= x0 <= x1 <= width and 0 <= y0 <= y1 <= height and x1 > 2
+        for x0, y0, x1, y1 in given.tolist()
+    ):
+        return given
     limits = np.array(size * 2, np.float32)
     boxes: Boxes = np.minimum(np.maximum(given, 0), limits)
     # Annotations often end a little past the edge; only a large overshoot is a mistake.

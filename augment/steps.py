@@ -37,6 +37,30 @@ class Table:
 
 
 @dataclass(slots=True)
+class Mix:
+    """Make each channel a weighted sum of the three, plus a constant: one row of four for each."""
+
+    matrix: NDArray[np.float64]
+
+
+@dataclass(slots=True)
+class Hsv:
+    """Turn the hue, in 256ths of a circle, and multiply the saturation."""
+
+    turn: int = 0
+    saturation: float = 1.0
+
+
+@dataclass(slots=True)
+class Tile:
+    """Cover a rectangle of padding with another image, which `matrix` maps onto this one."""
+
+    rect: Rect
+    image: Image
+    matrix: Affine
+
+
+@dataclass(slots=True)
 class Fill:
     """Paint a rectangle, which may reach past the image."""
 
@@ -94,5 +118,6 @@ class Redraw:
     function: Callable[[Image], tuple[Image, SetBoxes]]
 
 
-PixelStep = Warp | Table | Fill | Pixels | Inside
+Recolouring = Table | Mix | Hsv
+PixelStep = Warp | Recolouring | Tile | Fill | Pixels | Inside
 Step = PixelStep | SetBoxes | Cover | Instances | Redraw

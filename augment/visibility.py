@@ -2,17 +2,18 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import product
 from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from detaug.augment.geometry import Boxes, Points, Rect
+from detaug.augment.geometry import Boxes, Points, Rect, areas, shared_areas
 from detaug.augment.sample import Integers
-from detaug.augment.steps import Fill, Inside, Pixels, PixelStep, Warp
+from detaug.augment.steps import Fill, Inside, Pixels, PixelStep, Recolouring, Tile, Warp
 
+_FAR = 1e9
 _SIDE = 10
 _GRID = (np.indices((_SIDE, _SIDE)).reshape(2, -1).T + 0.5) / _SIDE
 
@@ -24,19 +25,80 @@ class Loss(NamedTuple):
 
 
 class Visibility:
-    """Rows are box ids: the input's boxes first, then those that steps added."""
+    """Rows are box ids: the input's boxes first, then those that steps added.
 
+    While there are only upright warps, the shares are exact, and no point needs to be followed.
+    """
+
+    def __init__(self, boxes: Boxes) -> None:
+        self.dropped_by: dict[int, str] = {}
+        self._plain: list[Boxes | Warp] | None = [boxes]
+        self._waiting: list[Callable[[_Grids], None]] = []
+        self._boxes = boxes
+        self._grids: _Grids | None = None
+
+    @property
+    def shares(self) -> NDArray[np.float64]:
+        """The share of each box that can still be seen."""
+        return self._followed().shares if self._plain is None else _framed(self._plain)
+
+    @property
+    def losses(self) -> dict[int, list[Loss]]:
+        return self._followed().losses
+
+    def add(self, boxes: Boxes) -> None:
+        self._waiting.append(lambda grids: grids.add(boxes))
+        self._plain = self._plain and [*self._plain, boxes]
+
+    def place(self, ids: Integers, boxes: Boxes) -> None:
+        """Find the boxes again after a step whose geometry is unknown."""
+        self._waiting.append(lambda grids: grids.place(ids, boxes))
+        self._plain = None
+
+    def follow(self, step: PixelStep, op: str) -> None:
+        if isinstance(step, Recolouring | Tile) or (isinstance(step, Pixels) and not step.hides):
+            return
+        self._waiting.append(lambda grids: grids.follow(step, op))
+        if self._plain and isinstance(step, Warp) and step.matrix.upright:
+            self._plain.append(step)
+        else:
+            self._plain = None
+
+    def _followed(self) -> "_Grids":
+        self._grids = self._grids or _Grids(self._boxes)
+        for change in self._waiting:
+            change(self._grids)
+        self._waiting.clear()
+        return self._grids
+
+
+def _framed(history: Sequence[Boxes | Warp]) -> NDArray[np.float64]:
+    """The share of each box that lies within every frame that came after it."""
+    shares, window = [], (-_FAR, -_FAR, _FAR, _FAR)
+    for item in reversed(history):
+        if isinstance(item, Warp):
+            (width, height), (a, b, tx, c, d, ty) = item.size, item.matrix.inverse()
+            x0, y0 = max(window[0], 0), max(window[1], 0)
+            x1, y1 = max(x0, min(window[2], width)), max(y0, min(window[3], height))
+            left, right = sorted((a * x0 + b * y0 + tx, a * x1 + b * y1 + tx))
+            top, bottom = sorted((c * x0 + d * y0 + ty, c * x1 + d * y1 + ty))
+            window = left, top, right, bottom
+        else:
+            seen = shared_areas(np.array([window], np.float32), item)[0]
+            shares.append(seen / np.maximum(areas(item), 1e-12))
+    return np.concatenate(shares[::-1], dtype=np.float64)
+
+
+class _Grids:
     def __init__(self, boxes: Boxes) -> None:
         self._points = _spread(boxes)
         self._seen = np.ones(self._points.shape[:2], bool)
         self.losses: defaultdict[int, list[Loss]] = defaultdict(list)
-        self.dropped_by: dict[int, str] = {}
         self._cells: defaultdict[tuple[int, int], set[int]] = defaultdict(set)  # boxes by place
         self._cell_px = 1.0
 
     @property
     def shares(self) -> NDArray[np.float64]:
-        """The share of each box that can still be seen."""
         shares: NDArray[np.float64] = self._seen.sum(axis=1) / len(_GRID)
         return shares
 
@@ -46,7 +108,6 @@ class Visibility:
         self._cells.clear()
 
     def place(self, ids: Integers, boxes: Boxes) -> None:
-        """Find the boxes again after a step whose geometry is unknown."""
         self._points[ids] = _spread(boxes)
         self._cells.clear()
 

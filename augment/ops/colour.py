@@ -1,6 +1,5 @@
 """Operations that change colours and leave boxes alone."""
 
-from collections.abc import Callable
 from functools import cache
 from typing import Annotated
 
@@ -14,30 +13,18 @@ from detaug.augment.parameters import Factor, Fraction, Level, Ratio
 from detaug.augment.registry import op
 from detaug.augment.sample import Image
 from detaug.augment.scene import Scene
-from detaug.augment.steps import Levels, Pixels, Table
+from detaug.augment.steps import Hsv, Levels, Mix, Pixels, Table
 
 Threshold = Annotated[int, Field(ge=0, le=512)]
 
 FACTORS = (0.1, 1.9)
 _LEVELS = np.arange(256, dtype=np.float32)
 _LUMA = np.array([0.2989, 0.5870, 0.1140]) * 255.5 / 255  # TensorFlow's uint8 conversion
-_BAND_ROWS = 64  # few enough to stay in the cache between conversions
 _TRUNCATE = -0.49  # added before OpenCV rounds, since the published operations round down
 
 
 def _levels(values: ArrayLike) -> Levels:
     return np.minimum(np.maximum(values, 0), 255).astype(np.uint8)
-
-
-def _in_hsv(change: Callable[[Image], Image], there: int, back: int) -> Pixels:
-    def recolour(image: Image) -> Image:
-        result = np.empty(image.shape, np.uint8)
-        for top in range(0, len(image), _BAND_ROWS):
-            band = slice(top, top + _BAND_ROWS)
-            cv2.cvtColor(change(cv2.cvtColor(image[band], there)), back, result[band])
-        return result
-
-    return Pixels(recolour)
 
 
 def equalized(image: Image) -> Levels:
@@ -111,12 +98,12 @@ def contrast(scene: Scene, rng: Generator, factor: Factor) -> Table:
 
 
 @op(alias="Color", magnitude=FACTORS)
-def color(scene: Scene, rng: Generator, factor: Factor) -> Pixels:
+def color(scene: Scene, rng: Generator, factor: Factor) -> Mix:
     """Multiply each pixel's distance from its own grey by `factor`."""
     matrix = np.empty((3, 4))
     matrix[:] = (*((1 - factor) * _LUMA).tolist(), _TRUNCATE - (1 - factor) / 2)
     matrix.flat[::5] += factor
-    return Pixels(lambda image: cv2.transform(image, matrix))
+    return Mix(matrix)
 
 
 @op(alias="Sharpness", magnitude=FACTORS)
@@ -156,21 +143,17 @@ def random_adjust_contrast(
 
 
 @op()
-def random_adjust_hue(scene: Scene, rng: Generator, max_delta: Fraction = 0.02) -> Pixels:
+def random_adjust_hue(scene: Scene, rng: Generator, max_delta: Fraction = 0.02) -> Hsv:
     """Turn the hue by up to `max_delta` of a full circle either way."""
-    turn = round(256 * rng.uniform(-max_delta, max_delta)) % 256
-    row = np.tile(np.array([turn, 0, 0], np.uint8), (scene.size[0], 1))
-    # In the full range, hue wraps at 256 as uint8 does.
-    return _in_hsv(lambda hsv: hsv + row, cv2.COLOR_RGB2HSV_FULL, cv2.COLOR_HSV2RGB_FULL)
+    return Hsv(turn=round(256 * rng.uniform(-max_delta, max_delta)))
 
 
 @op()
 def random_adjust_saturation(
     scene: Scene, rng: Generator, min_delta: Factor = 0.8, max_delta: Factor = 1.25
-) -> Pixels:
+) -> Hsv:
     """Multiply the HSV saturation by one random factor."""
-    matrix = np.diag([1, rng.uniform(min_delta, max_delta), 1])
-    return _in_hsv(lambda hsv: cv2.transform(hsv, matrix), cv2.COLOR_RGB2HSV, cv2.COLOR_HSV2RGB)
+    return Hsv(saturation=rng.uniform(min_delta, max_delta))
 
 
 @op(probability=0.1)

@@ -7,7 +7,17 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from detaug.augment.geometry import Boxes, Rect, Size, areas, clip_boxes, placed, scaling, shift
+from detaug.augment.geometry import (
+    Boxes,
+    Rect,
+    Size,
+    areas,
+    clip_boxes,
+    placed,
+    scaling,
+    shared_areas,
+    shift,
+)
 from detaug.augment.parameters import Fraction, Length, Range, Ratio, Rgb, Share, Zoom
 from detaug.augment.registry import Arguments, op
 from detaug.augment.resample import mean_colour
@@ -60,9 +70,7 @@ def _crop_targets(scene: Scene) -> Boxes:
 
 
 def _inside(boxes: Boxes, window: Rect) -> NDArray[np.float32]:
-    x0, y0, x1, y1 = window
-    low, high = np.array([(x0, y0, x0, y0), (x1, y1, x1, y1)], np.float32)
-    return areas(np.minimum(np.maximum(boxes, low), high))
+    return shared_areas(boxes, np.array([window], np.float32))[:, 0]
 
 
 def _windows(

@@ -17,12 +17,13 @@ from detaug.augment.geometry import (
     scaling,
     shift,
 )
+from detaug.augment.instances import Instances
 from detaug.augment.parameters import Range, Rgb, Zoom
 from detaug.augment.registry import op
 from detaug.augment.resample import resample
-from detaug.augment.sample import Colour, Image, Sample, size_of
+from detaug.augment.sample import Image, Sample
 from detaug.augment.scene import Scene
-from detaug.augment.steps import MEAN_COLOUR, Inside, Pixels, Redraw, SetBoxes, Step, Warp
+from detaug.augment.steps import MEAN_COLOUR, Pixels, Redraw, SetBoxes, Step, Tile, Warp
 
 _MAX_CELLS = 36
 _RECOGNISABLE = 0.3  # the share of an object that must show
@@ -48,13 +49,13 @@ def mosaic(
 
     own, *quadrants = rng.permutation(4).tolist()
     steps: list[Step] = [Warp(corner(own, scene.size), canvas, fill)]
+    added = []
     for quadrant in quadrants:
         other, fit, size = _fitted(scene.other(rng, "mosaic"), scene)
-        rect = corner(quadrant, size).cover((0, 0, *size), canvas)
-        matrix = fit.then(corner(quadrant, size))
-        steps.append(Inside(rect, _paste(other, matrix.then(shift(-rect[0], -rect[1])), fill)))
-        steps.append(other.instances.warped(matrix))
-    return steps
+        place = corner(quadrant, size)
+        steps.append(Tile(place.cover((0, 0, *size), canvas), other.image, fit.then(place)))
+        added.append(other.instances.warped(fit.then(place)))
+    return [*steps, Instances.joined(added)]
 
 
 @op(mixes=True)
@@ -65,10 +66,9 @@ def mixup(
     other, fit, size = _fitted(scene.other(rng, "mixup"), scene)
     canvas = (max(scene.size[0], size[0]), max(scene.size[1], size[1]))
     weight = rng.beta(alpha, alpha)
-    paste = _paste(other, fit, MEAN_COLOUR).function
 
     def blend(image: Image) -> Image:
-        second = paste(image)
+        second = resample(other.image, [Warp(fit, canvas, MEAN_COLOUR)])
         return cv2.addWeighted(image, weight, second, 1 - weight, 0, second)
 
     grow = [] if canvas == scene.size else [Warp(Affine(), canvas, MEAN_COLOUR)]
@@ -95,7 +95,7 @@ def scale_and_fill(scene: Scene, rng: Generator, scale: Range[Zoom] = (0.6, 1.2)
         shown = whole.clipped(cell)
         # A sliver of an object at the cell's edge is neither an object nor background.
         slivers = areas(shown.boxes) < _RECOGNISABLE * areas(whole.boxes)
-        steps.append(Inside((left, top, right, bottom), _paste(other, matrix, MEAN_COLOUR)))
+        steps.append(Tile((left, top, right, bottom), other.image, matrix.then(shift(left, top))))
         steps.append(shown.replace(ignored=shown.ignored | slivers).warped(shift(left, top)))
     return steps
 
@@ -116,7 +116,3 @@ def _fitted(other: Sample, scene: Scene) -> tuple[Sample, Affine, Size]:
     zoom = max(scene.size) / max(other.size)
     width, height = (max(1, math.floor(length * zoom + 0.5)) for length in other.size)
     return other, scaling(width / other.size[0], height / other.size[1]), (width, height)
-
-
-def _paste(other: Sample, matrix: Affine, fill: Colour) -> Pixels:
-    return Pixels(lambda under: resample(other.image, [Warp(matrix, size_of(under), fill)]))

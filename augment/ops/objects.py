@@ -10,7 +10,7 @@ from pydantic import Field
 
 from detaug.augment.cuts import Cut, Patch, Shape, around
 from detaug.augment.errors import InputError
-from detaug.augment.geometry import Boxes, BoxRule, Rect, Size, areas, shift
+from detaug.augment.geometry import Boxes, BoxRule, Rect, Size, areas, shared_areas, shift
 from detaug.augment.instances import Instances
 from detaug.augment.outlines import known, or_boxes, valid, within
 from detaug.augment.parameters import Degrees, Fraction, Length, Range, Zoom
@@ -177,7 +177,7 @@ class _Room:
 
     def claim(self, rects: Boxes, removing: int | None = None) -> tuple[int, int] | None:
         """Take the first rectangle that covers no object too much, and return its corner."""
-        covered = _shared(rects, self._boxes)
+        covered = shared_areas(rects, self._boxes)
         if removing is not None:
             covered[:, removing] = 0
         fits = (covered <= self._spare).all(axis=1)
@@ -204,7 +204,7 @@ def _draw_object(scene: Scene, rng: Generator, by_class: float) -> tuple[Sample,
 
 def _held(sample: Sample, row: int, rect: Rect, max_neighbour: float) -> NDArray[np.intp]:
     """The rows of an object, of neighbours that its cut shows, and of ignored regions in it."""
-    inside = _shared(np.array([rect], np.float32), sample.boxes)[0]
+    inside = shared_areas(np.array([rect], np.float32), sample.boxes)[0]
     held = inside > max_neighbour * areas(sample.boxes) * ~sample.ignored
     held[row] = True
     return np.flatnonzero(held)
@@ -214,7 +214,7 @@ def _emptied(cut: Cut, source: Sample, rng: Generator) -> Cut | None:
     """The same cut, moved to a part of its image where there is no box."""
     x0, y0, x1, y1 = cut.rect
     rects = _places(rng, (x1 - x0, y1 - y0), source.size, (0.5, 0.5), _ANYWHERE)
-    free = rects[~_shared(rects, source.boxes).any(axis=1)]
+    free = rects[~shared_areas(rects, source.boxes).any(axis=1)]
     return cut.moved(int(free[0, 0]), int(free[0, 1])) if len(free) else None
 
 
@@ -252,15 +252,6 @@ def _places(
         spans.append(high - low + 1)
     corners = np.floor(rng.random((_PLACES_TRIED, 2)) * spans) + lows
     return np.concatenate([corners, np.add(corners, size)], axis=1, dtype=np.float32)
-
-
-def _shared(rects: Boxes, boxes: Boxes) -> NDArray[np.float32]:
-    """The area that each rectangle has in common with each box."""
-    sides = np.minimum(rects[:, None, 2:], boxes[:, 2:])
-    sides -= np.maximum(rects[:, None, :2], boxes[:, :2])
-    np.maximum(sides, 0, out=sides)
-    shared: NDArray[np.float32] = sides[..., 0] * sides[..., 1]
-    return shared
 
 
 def _gains(rng: Generator, recolour: float) -> NDArray[np.float64]:

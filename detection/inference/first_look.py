@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from detaug.augment.geometry import areas, intersections
 from detaug.detection.data.scale import Scale
 from detaug.detection.evaluation.detections import Detections
-from detaug.detection.inference.tiles import areas, intersections
 
 # Fixed scores, since a detector's best threshold comes from these very detections.
 SURE, _VERY_SURE = 0.4, 0.8

@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torchvision.ops import batched_nms
 
+from detaug.augment.geometry import areas, intersections
 from detaug.detection.data.checks.duplicates import components
 from detaug.detection.evaluation.detections import Detections, spread
 
@@ -113,12 +114,3 @@ def _within(pieces: Detections, entire: Detections) -> NDArray[np.bool_]:
         ],
         bool,
     )
-
-
-def intersections(a: NDArray[np.generic], b: NDArray[np.generic]) -> NDArray[np.float64]:
-    lows, highs = np.maximum(a[..., :2], b[..., :2]), np.minimum(a[..., 2:], b[..., 2:])
-    return np.concatenate([lows, np.maximum(lows, highs)], axis=-1, dtype=np.float64)
-
-
-def areas(boxes: NDArray[np.float64]) -> NDArray[np.float64]:
-    return np.asarray((boxes[..., 2:] - boxes[..., :2]).prod(-1))

@@ -189,6 +189,28 @@ def test_fused_pixels_equal_step_by_step_pixels(steps, photo):
     assert compared > 0.6 * 150 and saved > 300
 
 
+@pytest.mark.parametrize("mixing", ["mosaic", "scale_and_fill"])
+@pytest.mark.parametrize("degrees", [0, 20])
+def test_tiles_and_colours_in_one_pass_equal_step_by_step_pixels(mixing, degrees, photo, pool):
+    colours = ["random_adjust_hue", "random_adjust_saturation", {"op": "brightness", "factor": 0.6}]
+    move = {"op": "affine", "degrees": degrees, "scale": [0.8, 2.5], "translate": [-0.2, 0.2]}
+    pipeline = load({"steps": [mixing, *colours, {"op": "color", "factor": 1.3}, move]}, 160)
+    for seed in range(20):
+        draft = pipeline.choose(photo, np.random.default_rng(seed), others=pool(photo))
+        stepwise = photo.image
+        for step in draft.steps:
+            stepwise = execute(stepwise, [step])
+        fused = draft.render()
+        smooth = interior(stepwise) & interior(fused)
+        assert smooth.mean() > 0.4 and np.abs(fused.astype(int) - stepwise)[smooth].mean() < 1.5
+        assert len(fuse(draft.steps)) == 1 or degrees
+
+
+def test_a_table_with_jumps_keeps_its_place_between_warps(photo):
+    steps = [{"op": "rotate", "degrees": 9}, {"op": "solarize", "threshold": 200}]
+    assert len(fuse(load({"steps": steps}, 64).choose(photo, np.random.default_rng(0)).steps)) == 3
+
+
 def test_whole_pixel_steps_and_tables_fuse_exactly(steps):
     names = ["translate_x", "translate_y", "random_rotation90", "random_horizontal_flip", "cutout"]
     names += ["random_crop_image", "random_pad_image", "random_black_patches", "box_cutout"]

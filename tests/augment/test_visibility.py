@@ -20,14 +20,14 @@ def watched(count, pool):
     boxes = np.hstack([corners, corners + rng.uniform(8, 30, (count, 2))]).astype(np.float32)
     sample = Sample(np.zeros((side, side, 3), np.uint8), boxes, np.arange(count))
     pipeline = load({"steps": STEPS, "pixels": "absolute"})
-    return pipeline.choose(sample, rng, others=pool(sample), watch=True).visibility
+    return pipeline.choose(sample, rng, others=pool(sample), watch=True).visibility.losses
 
 
 def test_the_losses_equal_those_of_looking_at_every_box(pool, monkeypatch):
     near = watched(200, pool)
-    monkeypatch.setattr(visibility.Visibility, "_near", lambda own, _: np.arange(len(own.shares)))
+    monkeypatch.setattr(visibility._Grids, "_near", lambda own, _: np.arange(len(own.shares)))
     everywhere = watched(200, pool)
-    assert near.losses == everywhere.losses and len(near.losses) > 150
+    assert near == everywhere and len(near) > 150
 
 
 def test_the_points_looked_at_grow_with_the_boxes(pool, monkeypatch):
@@ -37,3 +37,13 @@ def test_the_points_looked_at_grow_with_the_boxes(pool, monkeypatch):
     few = sum(looked)
     watched(1600, pool)
     assert (sum(looked) - few) / few == pytest.approx(8, rel=0.3)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_exact_shares_agree_with_the_points_followed(seed, photo, pool):
+    steps = ["mosaic", "random_rotation90", {"op": "affine", "degrees": 0, "scale": [1, 3]}]
+    rng = np.random.default_rng(seed)
+    seen = load({"steps": steps}, 64).choose(photo, rng, others=pool(photo), watch=True).visibility
+    lost = [sum(loss.share for loss in seen.losses[box]) for box in range(len(seen.shares))]
+    assert seen.shares == pytest.approx(1 - np.array(lost), abs=0.1)
+    assert seen.shares.min() < 1

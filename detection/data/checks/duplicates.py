@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from detaug.augment.geometry import areas, intersections
 from detaug.detection.data.checks.findings import Findings
 from detaug.detection.data.checks.fingerprints import (
     Fingerprints,
@@ -95,6 +96,6 @@ def _every_object_once(split: Split, images: list[int]) -> NDArray[np.int64]:
 
 
 def _ious(box: NDArray[np.float64], boxes: NDArray[np.float64]) -> NDArray[np.float64]:
-    shared = (np.minimum(box[2:], boxes[:, 2:]) - np.maximum(box[:2], boxes[:, :2])).clip(0).prod(1)
-    whole = (box[2:] - box[:2]).prod() + (boxes[:, 2:] - boxes[:, :2]).prod(1) - shared
+    shared = areas(intersections(box, boxes))
+    whole = areas(box) + areas(boxes) - shared
     return np.asarray(np.divide(shared, whole, out=np.zeros(len(boxes)), where=shared > 0))
