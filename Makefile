@@ -56,7 +56,9 @@ build/demo: | install
 	$(BIN)/detaug train demo --out $@
 
 gpu-bench: install
-	$(BIN)/python -m benchmarks.training --case retinanet --case faster_rcnn
+	$(BIN)/python -m benchmarks.training --rounds 2 \
+		$(addprefix --case ,retinanet faster_rcnn mask_rcnn ssd yolo)
+	$(BIN)/python -m benchmarks.jobs
 
 docs: install
 	$(foreach script,$(wildcard docs/make_*.py),$(BIN)/python $(script) &&) true

@@ -1,7 +1,8 @@
 """Training speed from JPEG files, beside torchvision's own detector with the same network.
 
 "stock" is fp32 in shuffled batches. "tuned" has our precision and our batches of like shapes,
-channels last and a fused optimiser. Nobody caches images, and nothing is downloaded.
+channels last and a fused optimiser. The peer of `quick` is Ultralytics' YOLO11n, in the same two
+ways, and fed by our loader. Nobody caches images, and nothing is downloaded.
 """
 
 import argparse
@@ -16,6 +17,7 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader
 from torchvision.io import decode_image
+from torchvision.ops import box_convert
 
 from benchmarks.peers import torchvision_twin
 from detaug.augment.outlines import to_masks
@@ -44,10 +46,13 @@ CASES = {
     "retinanet": ("voc-faster-rcnn", [*STANDARD, "model.arch=retinanet"]),
     "faster_rcnn": ("voc-faster-rcnn", STANDARD),
     "mask_rcnn": ("voc-faster-rcnn", [*STANDARD, "model.arch=mask_rcnn"]),
+    "ssd": ("voc-faster-rcnn", [*STANDARD, "model.arch=ssd"]),
+    "yolo": ("voc-faster-rcnn", [*STANDARD, "model.arch=yolo"]),
     "quick": ("quick", [QUICK_STAGES]),
     "quick_masks": ("quick", [QUICK_STAGES, "model.arch=mask_rcnn"]),
 }
-BOX_CASES = [case for case in CASES if "mask" not in case]  # the others need outlines
+USUAL_CASES = ["retinanet", "faster_rcnn", "quick"]
+IN_TORCHVISION = ("retinanet", "faster_rcnn", "mask_rcnn")
 COMMON = [
     "model.pretrained=false",
     "model.norm=frozen",
@@ -128,6 +133,31 @@ def torchvision_steps(
         yield 0.0
 
 
+def yolo11n_steps(
+    config: Config, data: TrainingData, compute: Compute, tuned: bool
+) -> Iterator[float]:
+    from ultralytics.cfg import get_cfg
+    from ultralytics.nn.tasks import DetectionModel
+
+    model = DetectionModel("yolo11n.yaml", nc=len(data.train.classes), verbose=False)
+    layout = torch.channels_last if tuned else torch.contiguous_format
+    model.to(compute.device, memory_format=layout).train().args = get_cfg()
+    compute = compute if tuned else Compute(compute.device, "fp32")
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-5, fused=tuned)
+    steps = batch_loader(config, data, compute, Ranks())
+    for [batch] in steps.batches(0, worker_count(config, compute, Ranks()), compute.device):
+        pixels = (batch.images.permute(0, 3, 1, 2) / 255).contiguous(memory_format=layout)
+        real, sides = batch.labels >= 0, batch.boxes.new_tensor(pixels.shape[:1:-1] * 2)
+        targets = {"batch_idx": real.nonzero()[:, 0].float(), "cls": batch.labels[real, None]}
+        targets["bboxes"] = box_convert(batch.boxes[real], "xyxy", "cxcywh") / sides
+        with compute.autocast():
+            loss = model({"img": pixels} | targets)[0].sum()
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        yield 0.0
+
+
 def timed(steps: Iterator[float], count: int) -> tuple[float, float]:
     """Seconds for `count` steps, and how many of them went on waiting for data."""
     start = time.perf_counter()
@@ -141,11 +171,10 @@ def measure(case: str, folder: Path, rounds: int, overrides: list[str]) -> list[
     recipe, settings = CASES[case]
     config = load_config(recipe, [*settings, *COMMON, f"data.path={folder}", *overrides])
     data, compute = open_data(config), choose_compute()
-    contenders = [
-        detaug_steps(config, data, compute),
-        torchvision_steps(config, data, compute, tuned=False),
-        torchvision_steps(config, data, compute, tuned=True),
-    ]
+    peer = yolo11n_steps if case == "quick" else torchvision_steps
+    contenders = [detaug_steps(config, data, compute)]
+    if case == "quick" or config.model.arch in IN_TORCHVISION:
+        contenders += [peer(config, data, compute, tuned) for tuned in (False, True)]
     # On a GPU, a round must outlast what the workers load ahead while the others run.
     count = 60 if GPU else 8 if recipe == "quick" else 1
     times = np.array([[timed(s, count) for s in contenders] for _ in range(1 + rounds)])[1:]
@@ -153,7 +182,8 @@ def measure(case: str, folder: Path, rounds: int, overrides: list[str]) -> list[
     speeds = [f"{count * config.train.batch_size / mean:.1f}" for mean in seconds.mean(0)]
     ratios = (seconds[:, 1:] / seconds[:, :1]).T
     spreads = [f"{np.median(r):.2f} ({r.min():.2f} to {r.max():.2f})" for r in ratios]
-    return [case, *speeds, *spreads, f"{times[:, 0, 1].sum() / seconds[:, 0].sum():.1%}"]
+    blanks = [""] * (6 - 2 * len(contenders))
+    return [case, *speeds, *spreads, *blanks, f"{times[:, 0, 1].sum() / seconds[:, 0].sum():.1%}"]
 
 
 def main() -> None:
@@ -166,7 +196,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = options.data or make_shapes(Path(scratch), train=128, val=4, size=640)
         rows = [
-            measure(c, folder, options.rounds, options.overrides) for c in options.case or BOX_CASES
+            measure(c, folder, options.rounds, options.overrides)
+            for c in options.case or USUAL_CASES
         ]
     where = torch.cuda.get_device_name() if GPU else f"{torch.get_num_threads()} CPU threads"
     header = ["network", "detaug", "stock", "tuned", "times stock", "times tuned", "data wait"]

@@ -27,6 +27,25 @@ class Compute:
         ):
             yield
 
+    @property
+    def steps_between_looks(self) -> int:
+        """On a GPU, reading a loss waits for the device."""
+        return 1 if self.device.type == "cpu" else 10
+
+    @property
+    def optimiser_guards_itself(self) -> bool:
+        """Whether a fused optimiser can be left to scale gradients and to skip a bad step."""
+        return self.device.type != "mps"
+
+    def seed(self, seed: int) -> None:
+        """Seed this device's generator, and no other."""
+        if self.device.type == "mps":
+            torch.mps.manual_seed(seed)
+        elif self.device.type == "cuda":
+            torch.cuda.default_generators[self.device.index].manual_seed(seed)
+        else:
+            torch.default_generator.manual_seed(seed)
+
     def make_current(self) -> None:
         """For a process that trains: choosing a device alone changes nothing."""
         if self.device.type == "cuda":
@@ -35,9 +54,13 @@ class Compute:
 
 
 def choose_compute(device: str = "auto", precision: Precision = "auto", index: int = 0) -> Compute:
-    """`device` is auto, cpu, cuda or cuda:N; `index` is the GPU where it names none."""
-    if not (named := re.fullmatch(r"auto|cpu|cuda(?::(\d+))?", device)):
-        raise InputError(f"unknown device {device!r}. Choose auto, cpu, cuda or cuda:N.")
+    """`device` is auto, cpu, mps, cuda or cuda:N; `index` is the GPU where it names none."""
+    if not (named := re.fullmatch(r"auto|cpu|mps|cuda(?::(\d+))?", device)):
+        raise InputError(f"unknown device {device!r}. Choose auto, cpu, mps, cuda or cuda:N.")
+    if device == "mps" or (device == "auto" and torch.mps.is_available()):
+        if not torch.mps.is_available():
+            raise InputError("this machine has no Apple GPU. Set train.device=auto.")
+        return Compute(torch.device("mps"), "fp32" if precision == "auto" else precision)
     if device == "cpu" or (device == "auto" and not torch.cuda.is_available()):
         default: Precision = "bf16" if torch.cpu._is_avx512_bf16_supported() else "fp32"
         return Compute(torch.device("cpu"), default if precision == "auto" else precision)
@@ -58,13 +81,23 @@ def inference_precision(trained_in: Precision) -> Precision:
 
 
 @contextmanager
+def untuned_kernels() -> Iterator[None]:
+    """cuDNN times its kernels for every new shape, which pays only if the shape keeps coming."""
+    before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.benchmark = before
+
+
+@contextmanager
 def explaining_memory(remedy: str) -> Iterator[None]:
     """Turn running out of memory into a `MemoryError` that says which setting to lower."""
     try:
         yield
     except (MemoryError, RuntimeError) as error:
         typed = isinstance(error, MemoryError | torch.OutOfMemoryError)
-        if not typed and "can't allocate memory" not in str(error):
+        if not (typed or re.search("can't allocate memory|backend out of memory", str(error))):
             raise
         raise MemoryError(f"out of memory. {remedy}") from error
 

@@ -40,9 +40,11 @@ class ChildSetup:
         """The child ends soon after its parent does, or after it is otherwise `abandoned`."""
         import cv2
         import torch
+        from psutil import pid_exists
 
         def watch() -> None:
-            while os.getppid() == self.parent and not abandoned():
+            # Windows gives an orphan no new parent.
+            while os.getppid() == self.parent and pid_exists(self.parent) and not abandoned():
                 time.sleep(0.2)
             os.kill(os.getpid(), signal.SIGTERM)
             time.sleep(GRACE_SECONDS)

@@ -177,9 +177,9 @@ class TrainSettings(Section):
     ema: Annotated[float, Field(ge=0, lt=1)] = 0.0
     """Decay of a moving average of the weights, which is then what is scored; 0 for none."""
     precision: Precision = "auto"
-    """`auto` is bf16 where it is native, else fp16 with loss scaling on a GPU and fp32 on a CPU."""
-    device: Literal["auto", "cpu", "cuda"] = "auto"
-    """`auto` takes a CUDA device if there is one."""
+    """`auto` is bf16 where it is native, else fp16 with loss scaling on CUDA, and else fp32."""
+    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    """`auto` takes a CUDA device or Apple's GPU (`mps`) if there is one."""
     compile: bool | Literal["graphs"] = False
     """Use `torch.compile`; `graphs` adds CUDA graphs. Each batch shape compiles once."""
     workers: NonNegativeInt | None = None

@@ -55,7 +55,8 @@ class FirstLook:
         return np.asarray((found.boxes[:, 2:] - found.boxes[:, :2]).max(1) * self.closer_zoom)
 
     def _large_enough(self, found: Detections) -> NDArray[np.bool_]:
-        return np.sqrt(areas(found.boxes)) * self.zoom >= _USUAL_SIZE * self.scale.object_px
+        sides = np.sqrt(areas(found.boxes)) * self.zoom
+        return np.asarray(sides >= _USUAL_SIZE * self.scale.object_px)
 
     def _is_usual(self, sure: Detections) -> bool:
         return bool(len(sure) and self._large_enough(sure).mean() >= 0.5)

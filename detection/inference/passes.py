@@ -18,7 +18,7 @@ from detaug.augment.steps import MEAN_COLOUR
 from detaug.detection.data.checks.findings import counted
 from detaug.detection.data.sampler import canvas_for, fitted, same_canvas
 from detaug.detection.data.scale import Scale
-from detaug.detection.devices import Compute, explaining_memory
+from detaug.detection.devices import Compute, explaining_memory, untuned_kernels
 from detaug.detection.evaluation.detections import Detections, in_image_order
 from detaug.detection.inference.first_look import SURE, FirstLook
 from detaug.detection.inference.tiles import Grid
@@ -199,7 +199,7 @@ class Passes:
     ) -> Detections:
         pixels = torch.from_numpy(np.stack(images)).to(self.compute.device)
         content = torch.from_numpy(shapes).float().to(self.compute.device)
-        with self.compute.autocast():
+        with self.compute.autocast(), untuned_kernels():
             found = self.model.detect(pixels, content, min_score, limit)
         owners = np.repeat(np.arange(len(found)), [len(image.scores) for image in found])
         columns = (torch.cat(column).cpu() for column in zip(*found, strict=True))

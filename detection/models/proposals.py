@@ -16,6 +16,7 @@ from detaug.detection.models.levels import by_cell
 from detaug.detection.models.matching import Assignment, match_by_iou, sample
 
 PROPOSAL_NMS_IOU = 0.7
+_ROUNDS = 16  # an even number errs towards keeping
 
 
 class Candidates(NamedTuple):
@@ -81,16 +82,37 @@ def best_candidates(
     return Candidates(boxes, logits, [level.shape[1] for level in levels])
 
 
-def propose(candidates: Candidates, count: int) -> tuple[Tensor, Tensor]:
+def propose(candidates: Candidates, count: int, exact: bool = True) -> tuple[Tensor, Tensor]:
     """Suppress within each level: (B, count, 4) regions, best first, and which are real."""
     boxes, logits, counts = candidates
-    kept = []
-    for image in range(len(boxes)):
-        levels = (values[image].split(counts) for values in (boxes, logits))
-        for level_boxes, own in zip(*levels, strict=True):
-            rows = nms(level_boxes, own, PROPOSAL_NMS_IOU)
-            kept.append(torch.full_like(own, -torch.inf).scatter(0, rows, own[rows]))
-    best = torch.cat(kept).view(len(boxes), -1).topk(min(count, logits.shape[1]))
+    levels = zip(boxes.split(counts, 1), logits.split(counts, 1), strict=True)
+    kept = [(_suppressed if exact else _suppressed_in_rounds)(*level) for level in levels]
+    best = torch.cat(kept, 1).topk(min(count, logits.shape[1]))
     real = best.values > -torch.inf
     unit = (torch.arange(4, device=boxes.device) // 2).float()  # harmless filler: 0, 0, 1, 1
     return torch.where(real[..., None], take(boxes, best.indices), unit), real
+
+
+def _suppressed(boxes: Tensor, logits: Tensor) -> Tensor:
+    """One level's (B, K) logits, with minus infinity for each box that NMS drops."""
+    kept = []
+    for own_boxes, own in zip(boxes.unbind(), logits.unbind(), strict=True):
+        rows = nms(own_boxes, own, PROPOSAL_NMS_IOU)
+        kept.append(torch.full_like(own, -torch.inf).scatter(0, rows, own[rows]))
+    return torch.stack(kept)
+
+
+def _suppressed_in_rounds(boxes: Tensor, logits: Tensor) -> Tensor:
+    """The same with fixed shapes, for boxes that come best first (Cluster-NMS, Zheng et al. 2020).
+
+    It keeps all that NMS keeps, and more only at the end of a chain longer than the rounds.
+    """
+    x0, y0, x1, y1 = boxes[:, :, None].unbind(-1)
+    shared = torch.minimum(x1, x1.mT).sub_(torch.maximum(x0, x0.mT)).clamp_(min=0)
+    shared *= torch.minimum(y1, y1.mT).sub_(torch.maximum(y0, y0.mT)).clamp_(min=0)
+    needed = (x1 - x0) * (y1 - y0) * (PROPOSAL_NMS_IOU / (1 + PROPOSAL_NMS_IOU))
+    beaten_by = (shared > needed + needed.mT).tril_(-1)
+    kept = logits > -torch.inf
+    for _ in range(_ROUNDS):
+        kept = ~(beaten_by & kept[:, None]).any(2)
+    return logits.masked_fill(~kept, -torch.inf)

@@ -1,7 +1,6 @@
-"""Multi-scale RoIAlign as one weighted table look-up.
+"""Multi-scale RoIAlign with fixed shapes, equal to torchvision's with a sampling ratio of 2.
 
-It equals torchvision's `MultiScaleRoIAlign` with a sampling ratio of 2, but covers all levels in
-one call, with fixed shapes and channels-last reads.
+A GPU runs torchvision's kernel. A CPU, where that is slow, makes one weighted table look-up.
 """
 
 from collections.abc import Sequence
@@ -9,11 +8,13 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torchvision import ops
 
 from detaug.detection.models.boxes import area
 from detaug.detection.models.levels import by_cell
 
 POOLED = 7  # bins on each side
+_OUTSIDE = -1e4  # a box here reads nothing, and pools to zero
 
 
 def roi_align(
@@ -27,25 +28,41 @@ def roi_align(
 
     `images` says which image each row of boxes is in, if not the one at its own position.
     """
-    table = by_cell(features).float()
-    cells, weights = roi_reads(features, first_level, boxes, side, images)
-    pooled = functional.embedding_bag(
-        cells, table.flatten(0, 1), per_sample_weights=weights, mode="sum"
-    )
-    return pooled.view(-1, side * side, table.shape[2])
-
-
-def roi_reads(
-    features: Sequence[Tensor],
-    first_level: int,
-    boxes: Tensor,
-    side: int = POOLED,
-    images: Tensor | None = None,
-) -> tuple[Tensor, Tensor]:
-    """For every bin, the 16 cells of the batch that it reads and their weights."""
     # A 224-pixel box belongs to level 4, and each doubling moves it one up.
     suited = (4 + torch.log2(area(boxes).sqrt() / 224) + 1e-6).floor().nan_to_num()
     level = suited.clamp(first_level, first_level + len(features) - 1)
+    images = torch.arange(boxes.shape[0], device=boxes.device) if images is None else images
+    pool = _by_table if boxes.device.type == "cpu" else _by_kernel
+    return pool(features, first_level, boxes, level, side, images)
+
+
+def _by_kernel(
+    features: Sequence[Tensor],
+    first_level: int,
+    boxes: Tensor,
+    level: Tensor,
+    side: int,
+    images: Tensor,
+) -> Tensor:
+    """Every level is given every box, since picking out its own would wait for the device."""
+    owners, pooled = images[:, None, None].expand(-1, boxes.shape[1], 1).float(), []
+    for number, feature in enumerate(features, first_level):
+        own = torch.where((level == number)[..., None], boxes.nan_to_num(), _OUTSIDE)
+        rois = torch.cat([owners, own], 2).flatten(0, 1)
+        pooled.append(ops.roi_align(feature.float(), rois, side, 2.0**-number, 2))
+    total: Tensor = sum(pooled[1:], pooled[0])
+    return total.flatten(2).mT
+
+
+def _by_table(
+    features: Sequence[Tensor],
+    first_level: int,
+    boxes: Tensor,
+    level: Tensor,
+    side: int,
+    images: Tensor,
+) -> Tensor:
+    """Each bin is a weighted sum of 16 cells of the batch."""
     rows = columns = start = torch.zeros_like(level, dtype=torch.int64)
     total = 0
     for number, feature in enumerate(features, first_level):
@@ -54,7 +71,6 @@ def roi_reads(
         columns = columns + here * feature.shape[3]
         start = start + here * total
         total += feature.shape[2] * feature.shape[3]
-    images = torch.arange(boxes.shape[0], device=boxes.device) if images is None else images
     start = start + images[:, None] * total
 
     x0, y0, x1, y1 = (boxes / 2 ** level[..., None]).flatten(0, 1).unbind(1)
@@ -63,7 +79,11 @@ def roi_reads(
     ys = ys * columns.view(-1, 1, 1) + start.view(-1, 1, 1)
     cells = ys[:, :, None, :, None] + xs[:, None, :, None, :]
     weights = y_weights[:, :, None, :, None] * x_weights[:, None, :, None, :]
-    return cells.reshape(-1, 16), weights.reshape(-1, 16)
+    table = by_cell(features).float().flatten(0, 1)
+    pooled = functional.embedding_bag(
+        cells.reshape(-1, 16), table, per_sample_weights=weights.reshape(-1, 16), mode="sum"
+    )
+    return pooled.view(-1, side * side, table.shape[1])
 
 
 def _axis(low: Tensor, high: Tensor, length: Tensor, side: int) -> tuple[Tensor, Tensor]:

@@ -30,7 +30,7 @@ T = TypeVar("T")
 def launch(count: int, work: Callable[[], T]) -> T:
     """Return the leader's result. If a rank fails, all end, and its own error is raised here."""
     setup = ChildSetup(max(1, min(torch.get_num_threads(), usable_cores()) // count))
-    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+    numbers = [s for s in signal.Signals if s.name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT")]
     handlers = {number: signal.getsignal(number) for number in numbers}
     with (
         tempfile.TemporaryDirectory() as scratch,

@@ -26,8 +26,6 @@ from detaug.detection.training.stopping import check_divergence, stop_requests
 
 log = logging.getLogger(__name__)
 
-_STEPS_BETWEEN_LOOKS = 10  # on a GPU, where reading a loss waits for the device
-
 
 @dataclass
 class Loop:
@@ -47,7 +45,7 @@ class Loop:
         state, config = self.state, self.template.config
         validations = {state.total * i // config.eval.times for i in range(1, config.eval.times)}
         saves = validations | {state.total, self.loader.sampler.steps_per_epoch}
-        every = 1 if state.compute.device.type == "cpu" else _STEPS_BETWEEN_LOOKS
+        every = state.compute.steps_between_looks
         with (
             stop_requests() as stop,
             progress_bar("step", state.total, state.step) as advance,

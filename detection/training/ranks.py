@@ -60,6 +60,12 @@ class Ranks:
             distributed.all_gather_object(values, value)
         return values
 
+    def divide(self, work: Callable[[list[str]], list[T]], items: list[str]) -> list[T]:
+        """`work(items)`, shared among the ranks of this machine. Others have their own files."""
+        first, count = self.rank - self.local_rank, self.local_count
+        parts = self.gather(work(items[self.local_rank :: count]))[first : first + count]
+        return [parts[at % count][at // count] for at in range(len(items))]
+
     def from_leader(self, work: Callable[[], T]) -> T:
         """Run `work` on the leader, and give every rank its result or its error."""
         if self.count == 1:

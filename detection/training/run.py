@@ -14,6 +14,7 @@ from detaug.augment import load
 from detaug.augment.errors import InputError
 from detaug.detection.config import Config
 from detaug.detection.data.checks.survey import thin_boxes
+from detaug.detection.data.images.probes import sharing_the_work
 from detaug.detection.data.loader import BatchLoader
 from detaug.detection.data.sampler import BatchSampler
 from detaug.detection.data.samples import Samples
@@ -77,10 +78,11 @@ def train(
             stack.enter_context(locked(folder))
             return earlier_work(folder, config, resume)
 
-        if not ranks.from_leader(folder.exists):  # so that bad data leaves no folder behind
-            data = data or open_data(config)
-        earlier = ranks.from_leader(claim)
-        data = data or open_data(config, earlier)
+        with sharing_the_work(ranks.divide):
+            if not ranks.from_leader(folder.exists):  # so that bad data leaves no folder behind
+                data = data or open_data(config)
+            earlier = ranks.from_leader(claim)
+            data = data or open_data(config, earlier)
         with explaining_memory(LESS_MEMORY):
             loop = _prepare(config, data, folder, earlier, compute, ranks)
             stack.enter_context(closing(loop.log))
@@ -113,6 +115,8 @@ def check_devices(config: Config, ranks: Ranks) -> Compute:
             f"and does not divide among {ranks.count}."
         )
     compute = choose_compute(settings.device, settings.precision, ranks.local_rank)
+    if compute.device.type == "mps" and ranks.count > 1:
+        raise InputError("Apple's GPU is one device. Use one, or train.device=cpu.")
     if settings.compile == "graphs":
         accumulates = (settings.micro_batch_size or np.inf) < settings.batch_size // ranks.count
         if compute.device.type != "cuda" or accumulates:

@@ -68,7 +68,8 @@ class TrainState:
 
     def learn(self, parts: Sequence[Batch]) -> StepResult:
         """Take one optimiser step over some micro-batches, never waiting for the device."""
-        self._seed_dropout()
+        # Dropout follows from the step, so there is no generator state to save.
+        self.compute.seed(hash((self.seed, self.step, self.ranks.rank)) % 2**63)
         rate = learning_rate(self.settings, self.step, self.total)
         for group in self.optimizer.param_groups:
             group["lr"] = rate * group["factor"]
@@ -84,15 +85,6 @@ class TrainState:
                 torch._foreach_lerp_(self._averaged, self.parameters + self.statistics, 1 - decay)
         self.step += 1
         return StepResult(self.step, rate, names, torch.cat([losses, broken[None]]))
-
-    def _seed_dropout(self) -> None:
-        """Dropout follows from the step, so there is no generator state to save."""
-        device = self.compute.device
-        on_gpu = device.type == "cuda"
-        generator = (
-            torch.cuda.default_generators[device.index] if on_gpu else torch.default_generator
-        )
-        generator.manual_seed(hash((self.seed, self.step, self.ranks.rank)) % 2**63)
 
     def _accumulate(self, parts: Sequence[Batch]) -> tuple[list[str], Tensor]:
         images = sum(len(part.images) for part in parts)
@@ -110,13 +102,17 @@ class TrainState:
     def _update(self, losses: Tensor) -> Tensor:
         """Clip and apply the gradients, unless they or the loss are not finite."""
         self.scaler.unscale_(self.optimizer)
-        norm = get_total_norm([p.grad for p in self.parameters if p.grad is not None], foreach=True)
+        gradients = [p.grad for p in self.parameters if p.grad is not None]
+        norm = get_total_norm(gradients, foreach=self.compute.optimiser_guards_itself)
         bad_loss, bad_gradient = ~losses.sum().isfinite(), ~norm.isfinite()
-        # A fused optimiser divides by `grad_scale` and obeys `found_inf` inside its own kernel.
-        if self.settings.clip_norm:
-            self.optimizer.grad_scale = (norm / self.settings.clip_norm).clamp(min=1)
-        self.optimizer.found_inf = (bad_loss | bad_gradient).float()
-        self.optimizer.step()
+        excess = (norm / (self.settings.clip_norm or torch.inf)).clamp(min=1)
+        if self.compute.optimiser_guards_itself:  # inside its own kernel, so nothing waits
+            self.optimizer.grad_scale = excess
+            self.optimizer.found_inf = (bad_loss | bad_gradient).float()
+            self.optimizer.step()
+        elif not bad_loss | bad_gradient:
+            torch._foreach_div_(gradients, excess)
+            self.optimizer.step()
         self.optimizer.zero_grad()
         self.scaler.update()
         if self.scaler.is_enabled():  # overflow is how the scaler finds its scale, down to 1

@@ -112,3 +112,23 @@ def test_dockers_small_shared_memory_is_explained(monkeypatch):
 def test_an_absurd_batch_is_refused():
     with pytest.raises(InputError, match=r"train\.batch_size cannot be 100000000"):
         load_config("demo", ["train.batch_size=100000000"])
+
+
+def test_apples_gpu_is_taken_where_there_is_one(monkeypatch):
+    monkeypatch.setattr(torch.mps, "is_available", lambda: False)
+    with pytest.raises(InputError, match="no Apple GPU"):
+        choose_compute("mps")
+    monkeypatch.setattr(torch.mps, "is_available", lambda: True)
+    assert choose_compute() == Compute(torch.device("mps"), "fp32")
+    assert choose_compute("cpu").device.type == "cpu"
+    with pytest.raises(InputError, match="one device"):
+        check_devices(load_config("demo", ["train.device=auto"]), Ranks(count=2))
+
+
+def test_detecting_tunes_no_kernels_and_leaves_trainings_setting(trained, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "benchmark", True)
+    predictor, during = Predictor.load(trained), []
+    note = lambda *_: during.append(torch.backends.cudnn.benchmark)  # noqa: E731
+    predictor.model.backbone.register_forward_pre_hook(note)
+    predictor(torch.zeros(64, 64, 3, dtype=torch.uint8).numpy())
+    assert during == [False] and torch.backends.cudnn.benchmark

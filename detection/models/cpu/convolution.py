@@ -4,6 +4,7 @@ Its forward kernels are the good ones: its gradients of depthwise and 1 x 1 conv
 to forty times as long. So those gradients are computed here as forward passes.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -17,7 +18,7 @@ Pair = tuple[int, int]
 
 # The activations that oneDNN can apply as it writes a convolution's output, under its names.
 FUSED = {nn.ReLU: "relu", nn.Hardswish: "hardswish", nn.SiLU: "swish"}
-_APART: dict[str, Any] = {
+_APART: dict[str, Callable[[Tensor], Tensor]] = {
     "none": lambda y: y,
     "relu": torch.relu_,
     "hardswish": functional.hardswish,  # in place, autograd would copy the input first
@@ -27,7 +28,7 @@ _APART: dict[str, Any] = {
 
 class Geometry(NamedTuple):
     stride: Pair = (1, 1)
-    padding: Pair | str = (0, 0)
+    padding: Any = (0, 0)  # a pair, or a word such as "same"
     dilation: Pair = (1, 1)
     groups: int = 1
 
@@ -38,21 +39,18 @@ def conv2d(
     """`functional.conv2d` and an activation, with the same values and gradients."""
     dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else x.dtype
     learning = torch.is_grad_enabled() and (x.requires_grad or weight.requires_grad)
-    y: Tensor
-    if not _suits_onednn(x, dtype) or isinstance(geometry.padding, str):
-        y = functional.conv2d(x, weight, bias, *geometry)
-    elif not learning:
+    ours = _suits_onednn(x, dtype) and not isinstance(geometry.padding, str)
+    if ours and not learning:
         return _forward(x.to(dtype), weight.to(dtype), bias.to(dtype), geometry, activation)
-    elif _has_slow_gradients(weight, geometry):
+    if ours and _has_slow_gradients(weight, geometry):
         y = _ByForwardPasses.apply(x.to(dtype), weight.to(dtype), bias.to(dtype), geometry)
     else:
         y = functional.conv2d(x, weight, bias, *geometry)
-    y = _APART[activation](y)
-    return y
+    return _APART[activation](y)
 
 
 def _suits_onednn(x: Tensor, dtype: torch.dtype) -> bool:
-    if not (shapes_may_vary(x) and torch.backends.mkldnn.is_available()):  # type: ignore[no-untyped-call]
+    if not (shapes_may_vary(x) and torch.backends.mkldnn.is_available()):
         return False
     return dtype == torch.float32 or (
         dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported()
@@ -63,7 +61,7 @@ def _has_slow_gradients(weight: Tensor, geometry: Geometry) -> bool:
     if weight.shape[2:] == (1, 1):
         return geometry == Geometry()
     depthwise = geometry.groups == len(weight) > 1 and weight.shape[1] == 1
-    inside = all(int(p) < side for p, side in zip(geometry.padding, weight.shape[2:], strict=True))
+    inside = all(p < side for p, side in zip(geometry.padding, weight.shape[2:], strict=True))
     return depthwise and inside and geometry.dilation == (1, 1)
 
 
@@ -97,7 +95,7 @@ class _ByForwardPasses(torch.autograd.Function):
         )
 
 
-def _to_input(grad: Tensor, weight: Tensor, shape: torch.Size, geometry: Any) -> Tensor:
+def _to_input(grad: Tensor, weight: Tensor, shape: torch.Size, geometry: Geometry) -> Tensor:
     """Convolve the gradient, spread out by the stride, with the kernel turned round."""
     if geometry.groups == 1:
         return _forward(grad, weight.transpose(0, 1), None, geometry)
@@ -114,7 +112,7 @@ def _to_input(grad: Tensor, weight: Tensor, shape: torch.Size, geometry: Any) ->
     return _forward(grad, weight.flip(2, 3), None, back)
 
 
-def _to_weight(grad: Tensor, x: Tensor, shape: torch.Size, geometry: Any) -> Tensor:
+def _to_weight(grad: Tensor, x: Tensor, shape: torch.Size, geometry: Geometry) -> Tensor:
     if max(shape[2:]) <= 3:
         found: Tensor = conv2d_weight(x, shape, grad, *geometry)
         return found

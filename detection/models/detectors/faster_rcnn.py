@@ -13,6 +13,7 @@ from detaug.detection.data.loader import Batch
 from detaug.detection.models.anchors import AnchorDetector, lay_out, three_ratios
 from detaug.detection.models.backbones import Pyramid
 from detaug.detection.models.boxes import clip, decode, encode, extent, take
+from detaug.detection.models.cpu.sparse import shapes_may_vary
 from detaug.detection.models.interface import ImageDetections, detector, suppress
 from detaug.detection.models.matching import Assignment, match_by_iou, sample
 from detaug.detection.models.proposals import (
@@ -66,7 +67,12 @@ class FasterRCNN(AnchorDetector):
         self.register_buffer("delta_scale", torch.tensor([10.0, 10, 5, 5]), persistent=False)
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        features, candidates, losses = self.first_stage(batch)
+        features = self.backbone(batch.images)
+        anchors = lay_out(self.shapes, batch.images, features)
+        logits, deltas, losses = self.rpn.learn(features, anchors, batch)
+        _, height, width, _ = batch.images.shape
+        sizes = torch.stack([logits.new_full((1,), side) for side in (width, height)], 1)
+        candidates = best_candidates(logits, deltas, anchors, sizes, self.settings.train_proposals)
         regions, matches = self._sample_regions(candidates, batch)
         return losses | self.region_losses(features, regions, matches, batch)
 
@@ -82,19 +88,9 @@ class FasterRCNN(AnchorDetector):
         class_loss, box_loss = sampled_losses(matches, errors, own_deltas, goal)
         return {"class": class_loss, "box": box_loss}
 
-    def first_stage(self, batch: Batch) -> tuple[list[Tensor], Candidates, dict[str, Tensor]]:
-        """Everything before NMS, the first step whose shapes depend on the data."""
-        features = self.backbone(batch.images)
-        anchors = lay_out(self.shapes, batch.images, features)
-        logits, deltas, losses = self.rpn.learn(features, anchors, batch)
-        _, height, width, _ = batch.images.shape
-        sizes = torch.stack([logits.new_full((1,), side) for side in (width, height)], 1)
-        count = self.settings.train_proposals
-        return features, best_candidates(logits, deltas, anchors, sizes, count), losses
-
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _sample_regions(self, candidates: Candidates, batch: Batch) -> tuple[Tensor, Assignment]:
-        proposals, real = propose(candidates, self.settings.train_proposals)
+        exact = shapes_may_vary(batch.boxes)
+        proposals, real = propose(candidates, self.settings.train_proposals, exact)
         # The true boxes join the proposals, so that there are positives from the first step.
         objects = batch.labels >= 0
         truths = torch.where(objects[..., None], batch.boxes, proposals[:, :1])

@@ -10,6 +10,7 @@ from torchvision import ops
 from torchvision.models.detection.mask_rcnn import MaskRCNNHeads, MaskRCNNPredictor
 
 from detaug.detection.data.loader import Batch
+from detaug.detection.models.cpu.sparse import shapes_may_vary
 from detaug.detection.models.detectors.faster_rcnn import FasterRCNN, FasterRCNNSettings
 from detaug.detection.models.interface import detector
 from detaug.detection.models.matching import Assignment
@@ -50,22 +51,26 @@ class MaskRCNN(FasterRCNN):
         losses = super().region_losses(features, regions, matches, batch)
         return losses | {"mask": self._mask_loss(features, regions, matches, batch)}
 
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _mask_loss(
         self, features: list[Tensor], regions: Tensor, matches: Assignment, batch: Batch
     ) -> Tensor:
-        """Only the regions of objects with outlines pay for the head."""
+        """Only the regions of objects with outlines count. Objects' regions come first."""
         assert batch.masks is not None and batch.outlined is not None
         taught = matches.positive & batch.outlined.gather(1, matches.objects)
-        images, rows = taught.nonzero(as_tuple=True)
+        taught = taught[:, : max(1, self.settings.sampled_regions // 4)]
+        if shapes_may_vary(taught):
+            (images, rows), counts = taught.nonzero(as_tuple=True), taught.sum(1).tolist()
+        else:
+            every, width = torch.arange(taught.numel(), device=taught.device), taught.shape[1]
+            images, rows, counts = every // width, every % width, [width] * len(taught)
         boxes, objects = regions[images, rows], matches.objects[images, rows]
-        logits = self._mask_logits(features, boxes, images, batch.labels[images, objects])
-        counts = taught.sum(1).tolist()
+        labels = batch.labels[images, objects].clamp(min=0)
+        logits = self._mask_logits(features, boxes, images, labels)
         goals = map(_targets, batch.masks, boxes.split(counts), objects.split(counts))
         errors = functional.binary_cross_entropy_with_logits(
-            logits, torch.cat(list(goals)), reduction="sum"
+            logits, torch.cat(list(goals)), reduction="none"
         )
-        return errors / max(1, logits.numel())
+        return (errors.mean((1, 2)) * taught[images, rows]).sum() / taught.sum().clamp(min=1)
 
     def _mask_logits(
         self, features: list[Tensor], boxes: Tensor, images: Tensor, labels: Tensor
@@ -108,7 +113,9 @@ class MaskRCNN(FasterRCNN):
 
 def _targets(planes: Tensor, boxes: Tensor, objects: Tensor) -> Tensor:
     """Each box's view of its object's mask, from one image's planes of eight objects each."""
-    used, places = objects.unique(return_inverse=True)
+    used, places = objects, torch.arange(len(objects), device=objects.device)
+    if shapes_may_vary(objects):
+        used, places = objects.unique(return_inverse=True)
     masks = (planes[used // 8] >> (used % 8).byte()[:, None, None]) & 1
     rois = torch.cat([places[:, None].float(), boxes], 1)
     goals: Tensor = ops.roi_align(masks[:, None].float(), rois, MASK_PX)

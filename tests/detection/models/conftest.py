@@ -37,17 +37,20 @@ def small_detector():
 def random_batch():
     """Build a 160 x 128 batch with the given number of objects in each image."""
 
-    def build(*counts):
+    def build(*counts, masks=False):
         generator = torch.Generator().manual_seed(1)
         shape = (len(counts), max(1, *counts))
         corners = torch.rand(*shape, 2, generator=generator) * 60
         sizes = 8 + torch.rand(*shape, 2, generator=generator) * 60
         real = torch.arange(shape[1]) < torch.tensor(counts)[:, None]
-        return Batch(
+        batch = Batch(
             torch.randint(256, (len(counts), 128, 160, 3), generator=generator, dtype=torch.uint8),
             torch.cat([corners, corners + sizes], 2) * real[..., None],
             torch.randint(3, shape, generator=generator).masked_fill(~real, PADDING),
             torch.arange(len(counts)),
         )
+        planes = torch.randint(256, (len(counts), 1, 16, 20), generator=generator).byte()
+        planes = planes.repeat_interleave(8, 2).repeat_interleave(8, 3)
+        return batch._replace(masks=planes, outlined=real) if masks else batch
 
     return build

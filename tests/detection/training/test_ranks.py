@@ -126,3 +126,12 @@ def test_the_process_group_is_not_destroyed_after_a_failure(monkeypatch):
 def test_a_batch_must_divide_among_the_devices(detaug, tiny, tmp_path):
     result = detaug("train", "demo", *tiny, "--devices", 3, "--out", tmp_path)
     assert (result.code, "does not divide among 3" in result.err) == (2, True)
+
+
+def test_each_machines_ranks_divide_its_files(monkeypatch):
+    everyone, items = [Ranks(n, 6, n % 3, 3) for n in range(6)], list("abcdefg")
+    looked = [[f"{i}{r.rank // 3}" for i in items[r.local_rank :: 3]] for r in everyone]
+    monkeypatch.setattr(Ranks, "gather", lambda *_: looked)
+    asked = []
+    assert everyone[4].divide(asked.extend, items) == [f"{item}1" for item in items]
+    assert asked == ["b", "e"]

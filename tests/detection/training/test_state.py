@@ -5,7 +5,7 @@ import torch
 from torch.testing import assert_close
 
 from detaug.detection.data.training_data import TrainingData
-from detaug.detection.devices import choose_compute
+from detaug.detection.devices import Compute, choose_compute
 from detaug.detection.training.optimizer import learning_rate
 from detaug.detection.training.ranks import Ranks
 from detaug.detection.training.run import batch_loader
@@ -24,8 +24,13 @@ def poisoned(parts):
     return [part._replace(images=part.images * torch.nan) for part in parts]
 
 
+@pytest.fixture(params=[True, False], ids=["in the kernel", "as on Apple's GPU"])
+def either_guard(request, monkeypatch):
+    monkeypatch.setattr(Compute, "optimiser_guards_itself", request.param)
+
+
 @pytest.mark.parametrize("name", ["sgd", "adamw"])
-def test_steps_equal_a_plain_loop_with_clipping_and_averaging(config, name):
+def test_steps_equal_a_plain_loop_with_clipping_and_averaging(config, name, either_guard):
     changes = {"optimizer": name, "clip_norm": 0.5, "ema": 0.2, "lr": 1e-3, "weight_decay": 0.1}
     learner, batches = setup(config.updated({f"train.{k}": v for k, v in changes.items()}))
     plain = copy.deepcopy(learner.model)
@@ -67,7 +72,7 @@ def test_accumulation_equals_one_large_batch(config):
 
 
 @pytest.mark.parametrize("changes", [{"train.optimizer": "sgd"}, {}, {"train.precision": "fp16"}])
-def test_a_non_finite_step_is_flagged_and_leaves_no_trace(config, changes):
+def test_a_non_finite_step_is_flagged_and_leaves_no_trace(config, changes, either_guard):
     learner, batches = setup(config.updated(changes))
     before = copy.deepcopy(learner.model.state_dict())
     assert learner.learn(poisoned(batches[0])).values[-1] == 1
