@@ -24,6 +24,7 @@ def export(
     as_json: options.Json = False,
 ) -> None:
     """Write a detector as ONNX, checked against its checkpoint."""
+    from detaug.detection.data.checks.findings import counted
     from detaug.detection.export import write
     from detaug.detection.terminal import print_json, printable
 
@@ -34,8 +35,9 @@ def export(
         return
     check = result["check"]
     print(
-        f"Wrote {printable(str(out))}: {len(result['classes'])} classes, "
+        f"Wrote {printable(str(out))}: {counted(len(result['classes']), 'class')}, "
         f"threshold {result['threshold']:.3g}, up to {result['max_detections']} boxes.\n"
         f"onnxruntime matches {check['matched']} of the checkpoint's {check['detections']} "
-        f"detections in {check['images']} images, to within {check['box_error_px']:.1g} px."
+        f"detections in {counted(check['images'], 'image')}, "
+        f"to within {check['box_error_px']:.1g} px."
     )

@@ -44,7 +44,7 @@ def robustness(
     from detaug.detection.experiments.robustness.policies import write_policies
     from detaug.detection.inference.predictor import Predictor
     from detaug.detection.outputs import results_folder
-    from detaug.detection.reports.robustness import robustness_tables, write_robustness
+    from detaug.detection.reports.robustness import advice, robustness_tables, write_robustness
     from detaug.detection.terminal import print_json
 
     options.load(plugins)
@@ -64,3 +64,4 @@ def robustness(
     else:
         for table in robustness_tables(result):
             table.show()
+        print(advice(result))

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from detaug.augment.errors import InputError
 from detaug.augment.instances import Instances
 from detaug.augment.outlines import Outlines, known, scaled
+from detaug.augment.policies import Document, needs_outlines
 from detaug.detection.data.images.bands import ORDINARY, Decoding
 from detaug.detection.data.images.decode import read_image
 
@@ -110,6 +111,10 @@ class Split:
 
     def with_columns(self, **columns: NDArray[Any] | None) -> Self:
         return replace(self, objects=self.objects.replace(**columns))
+
+    def as_needed_by(self, policy: Document) -> Self:
+        """Without outlines, which are slow to move, unless the policy uses them."""
+        return self if needs_outlines(policy) else self.with_columns(outlines=None)
 
     def with_outlines_scaled(self, factors: NDArray[Any]) -> Self:
         """By a width and a height factor for each object."""

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from detaug.augment import Pipeline
 from detaug.augment.draft import Draft
-from detaug.augment.policies import all_steps, needs_outlines
+from detaug.augment.policies import all_steps
 from detaug.augment.registry import find_op
 from detaug.augment.visibility import Visibility
 from detaug.detection.data.checks.verify import fitted_decoding, prepared
@@ -136,8 +136,8 @@ def audit(
 ) -> Audit:
     """Make `draws` draws, spread evenly over the images, or over a random subset of many."""
     families = {find_op(step["op"]).family for step in all_steps(pipeline.document)}
+    split = split.as_needed_by(pipeline.document)
     # Only a plug-in can move boxes by what it sees, so the others need no image decoded.
-    split = split if needs_outlines(pipeline.document) else split.with_columns(outlines=None)
     samples = training_samples(split, pipeline, Samples if "plugin" in families else _Blanks)
     order = np.random.default_rng(seed).permutation(len(split))
     result = Audit(split.classes, min(draws, len(split)), draws, defaultdict(BoxCounts))

@@ -80,7 +80,7 @@ def references(
     sizes = np.array([image.shape[1::-1] for image in images], np.int32)
     found = {}
     for lower in (threshold, threshold / 5, threshold / 50, threshold / 5000, 0):
-        found[lower] = predictor.run(images.__getitem__, sizes, just_below(lower), limit)
+        found[lower] = predictor.passes.run(images.__getitem__, sizes, just_below(lower), limit)
         if len(found[lower].scores) >= _ENOUGH_DETECTIONS:
             break
     return {threshold: found[threshold], lower: found[lower]}

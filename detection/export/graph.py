@@ -22,7 +22,7 @@ OPSET = 17
 
 
 class WholeImage(nn.Module):
-    """`Predictor.run` for one image, in tensors: scale, pad, detect and scale back."""
+    """`Passes.run` for one image, in tensors: scale, pad, detect and scale back."""
 
     def __init__(self, detector: Detector, image_size: int, limit: int, decoding: Decoding) -> None:
         super().__init__()

@@ -152,7 +152,9 @@ class Predictor:
 
         def detect(which: NDArray[np.int64], most: int) -> Detections:
             floor = just_below(threshold)
-            found = self.run(lambda index: images[which[index]].pixels, sizes[which], floor, most)
+            found = self.passes.run(
+                lambda index: images[which[index]].pixels, sizes[which], floor, most
+            )
             return replace(found, images=which[found.images])
 
         # A high limit costs time, so only crowded images get it, and large ones at once.
@@ -218,19 +220,7 @@ class Predictor:
         """Detect as validation does: down to a low score, so that AP can be computed."""
         read = read or (lambda index: split.image(index, self._detail(split.sizes[index])))
         floor = self.config.eval.min_score
-        return self.run(read, split.sizes, floor, self.limit(split), advance, share)
-
-    def run(
-        self,
-        read: Reader,
-        sizes: NDArray[np.int32],
-        min_score: float,
-        limit: int,
-        advance: Callable[[int], None] | None = None,
-        share: slice = slice(None),
-    ) -> Detections:
-        """Detect in the images whose original (n, 2) `sizes` are given, or a `share` of them."""
-        return self.passes.run(read, sizes, min_score, limit, advance, share)
+        return self.passes.run(read, split.sizes, floor, self.limit(split), advance, share)
 
     @cached_property
     def passes(self) -> Passes:

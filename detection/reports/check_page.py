@@ -14,6 +14,7 @@ from detaug.detection.data.dataset import Dataset, concatenated
 from detaug.detection.data.images.decode import read_image
 from detaug.detection.drawing import draw_boxes
 from detaug.detection.reports.check import tables
+from detaug.detection.reports.headlines import data_title
 from detaug.detection.reports.html import image_uri, render
 from detaug.detection.reports.plots import Line, line_plot, places_plot
 
@@ -27,7 +28,7 @@ def check_page(dataset: Dataset, image_size: int) -> str:
     tally = [counted(sum(f.level == level for f in dataset.findings), level) for level in LEVELS]
     return render(
         "check.html",
-        title=f"What is in {dataset.path.absolute().name}?",
+        title=f"What is in {data_title(dataset.path)}?",
         summary=f"{dataset.title}. {', '.join(tally)}.",
         tables=tables(dataset, image_size) if pictures else [],
         image_size=image_size,

@@ -13,7 +13,7 @@ from detaug.detection.evaluation.statistics import (
     Gain,
     spread,
 )
-from detaug.detection.experiments.comparison import Comparison, Row
+from detaug.detection.experiments.comparison import Comparison, Row, model_name
 from detaug.detection.reports.scores import points
 from detaug.detection.reports.tables import ReportTable
 
@@ -62,16 +62,27 @@ def _what_is_left(comparison: Comparison, row: Row, gain: Gain) -> str:
     return f"{ruled_out} If the difference is real, {remedy} would likely show it."
 
 
+def setting_of(comparison: Comparison) -> str:
+    """The detector and the schedule of a comparison's first row."""
+    row = comparison.rows[0]
+    config = row.arm.config
+    return (
+        f"Detector: {model_name(config, comparison.trainer)}. Schedule: "
+        f"{counted(row.runs[0].steps, 'step')} of {counted(config.train.batch_size, 'image')} at "
+        f"{config.data.image_size} px, from {counted(len(row.train), 'training image')}."
+    )
+
+
 def interval_note(comparison: Comparison) -> str:
     """Say what an interval covers."""
     if len(comparison.seeds) == 1:
         return "Out of 100."
     count, images = comparison.gain_count, comparison.covers_images
-    covered = "and of the choice of validation images" if images else "on these images alone"
+    covered = "and the choice of validation images" if images else "on these images alone"
     note = (
-        "Out of 100; ± is the standard deviation between seeds. An interval covers the luck of "
-        f"seeds {covered}. It does not cover longer training, which tends to favour strong "
-        "augmentation."
+        "Out of 100; ± is the standard deviation between seeds. An interval covers the "
+        f"variation between seeds {covered}. It does not cover longer training, which tends to "
+        "favour strong augmentation."
     )
     note += f" It is widened so that all {count} hold together." * (count > 1)
     if comparison.sequential:
@@ -111,7 +122,7 @@ def breakdown_tables(comparison: Comparison, breakdown: str) -> list[ReportTable
     title, heading = _BREAKDOWNS[breakdown]
     note = "Means over the seeds, out of 100; n/a where there is no object to score."
     if len(comparison.seeds) > 1:
-        note += " ± is each gain's 95% interval: by chance, up to one in twenty leaves out zero."
+        note += " Brackets hold 95% intervals. By chance, up to one in twenty excludes zero."
     tables = []
     for size, (reference, *others) in comparison.groups.items():
         header = [heading, reference.arm.name]
@@ -158,5 +169,4 @@ def _mean(seeds: Sequence[float] | None) -> str:
 
 
 def _spanned(gain: Gain) -> str:
-    margin = f" ± {points(gain.interval[1] - gain.mean)}" if gain.interval else ""
-    return points(gain.mean, "+") + margin
+    return points(gain.mean, "+") + (f" ({_interval(gain)})" if gain.interval else "")

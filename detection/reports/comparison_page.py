@@ -9,16 +9,16 @@ import cv2
 import numpy as np
 
 from detaug.augment import load
-from detaug.augment.policies import needs_outlines
 from detaug.detection.data.checks.class_names import mirror_labels
 from detaug.detection.data.samples import Samples, network_labels
 from detaug.detection.data.scale import Scale
 from detaug.detection.data.windows import decoded_sides, training_source
 from detaug.detection.drawing import draw_boxes
 from detaug.detection.evaluation.statistics import Gain
-from detaug.detection.experiments.comparison import Comparison, Row, data_name, model_name
+from detaug.detection.experiments.comparison import Comparison, Row, model_name
 from detaug.detection.outputs import first_writable, is_writable, write
 from detaug.detection.reports import comparison as words
+from detaug.detection.reports.headlines import data_title
 from detaug.detection.reports.html import image_uri, render
 from detaug.detection.reports.plots import Line, gain_plot, line_plot
 from detaug.detection.reports.tables import ReportTable
@@ -64,7 +64,8 @@ def comparison_page(comparison: Comparison) -> str:
     settings |= {"start_from": None, "augment": comparison.rows[0].arm.augment}
     return render(
         "comparison.html",
-        title=f"What helps on {data_name(config)}?",
+        title=f"Which augmentation helps on {data_title(config.data.path or Path())}?",
+        subtitle=words.setting_of(comparison),
         verdicts=words.verdicts(comparison),
         summary=words.summary_table(comparison),
         reference=comparison.rows[0].arm.name,
@@ -128,8 +129,6 @@ def learning_curves(comparison: Comparison, key: str, label: str, scale: float) 
         mean, low, high = ([summary(steps[step]) for step in x] for summary in (fmean, min, max))
         return Line(x, mean, (low, high))
 
-    if not any(run.history for row in comparison.rows for run in row.runs):
-        return ""
     panels = {
         words.at_size(size): {row.arm.name: curve(row) for row in rows}
         for size, rows in comparison.groups.items()
@@ -147,7 +146,7 @@ def sample_pictures(row: Row) -> list[str]:
     size = scale.input_px
     mirrored = mirror_labels(split.classes, row.arm.config.data.mirror_classes)
     pipeline = load(row.arm.config.augment, size, mirror_labels=mirrored)
-    split = split if needs_outlines(pipeline.document) else split.with_columns(outlines=None)
+    split = split.as_needed_by(pipeline.document)
     samples = training_source(
         Samples(split, decoded_sides(split.sizes, scale, pipeline.max_zoom)), scale
     )

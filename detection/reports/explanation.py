@@ -16,6 +16,7 @@ from detaug.detection.evaluation.mistakes import NOTHING, Mistakes, outcomes
 from detaug.detection.evaluation.scores import PROTOCOLS
 from detaug.detection.evaluation.voc import precision_curves
 from detaug.detection.experiments.evaluate import Evaluation
+from detaug.detection.reports.headlines import images_title
 from detaug.detection.reports.html import image_uri, render
 from detaug.detection.reports.plots import Line, count_plot, line_plot
 from detaug.detection.reports.scores import points
@@ -31,7 +32,7 @@ _RECALLS = np.linspace(0, 1, 101)
 def explanation_page(evaluations: Sequence[Evaluation], tables: Sequence[ReportTable]) -> str:
     return render(
         "explanation.html",
-        title="Evaluation",
+        title=f"Scores on {', '.join(dict.fromkeys(images_title(e.split) for e in evaluations))}",
         tables=tables,
         curves=_curves(evaluations),
         max_classes=MAX_CLASSES,
@@ -45,10 +46,11 @@ def _curves(evaluations: Sequence[Evaluation]) -> str:
     for evaluation in evaluations:
         curves = precision_curves(match(evaluation.split, evaluation.detections))
         sampled = {label: _sampled(*curve) for label, curve in curves.items()}
-        means[evaluation.name] = Line(_RECALLS, np.mean(list(sampled.values()), axis=0))
+        name = f"detector {evaluation.name}"
+        means[name] = Line(_RECALLS, np.mean(list(sampled.values()), axis=0))
         for label in sorted(curves, key=lambda label: -curves[label][1]):
             lines = by_class.setdefault(evaluation.split.classes[label], {})
-            lines[evaluation.name] = Line(_RECALLS, sampled[label])
+            lines[name] = Line(_RECALLS, sampled[label])
     commonest = list(by_class.items())[:MAX_CLASSES]
     return line_plot({"mean of all classes": means, **dict(commonest)}, "recall", "precision")
 

@@ -48,8 +48,11 @@ def line_plot(
     """Draw titled panels on one scale.
 
     Lines take colours in the order that their names appear, in `colours` and then in the panels.
-    `log_ticks` makes the x axis logarithmic, and `gains` marks zero.
+    `log_ticks` makes the x axis logarithmic, and `gains` marks zero. With only single points,
+    there is no plot.
     """
+    if all(np.size(line.x) < 2 for lines in panels.values() for line in lines.values()):
+        return ""
     names = list(dict.fromkeys([*colours, *(name for lines in panels.values() for name in lines)]))
     columns = min(len(panels), 4)
     rows = -(-len(panels) // columns)
@@ -88,7 +91,9 @@ def line_plot(
 
 
 def gain_plot(gains: Mapping[str, Gain], xlabel: str) -> str:
-    """Draw each gain, in points out of 100, as a dot on its interval, coloured by verdict."""
+    """Draw each gain, in points out of 100, as a dot on its interval. One gain needs no plot."""
+    if len(gains) < 2:
+        return ""
     with _figure(8, 0.9 + 0.38 * len(gains)) as figure:
         axes = figure.subplots()
         axes.axvline(0, color="#566072", lw=1)

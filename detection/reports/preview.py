@@ -11,6 +11,7 @@ from detaug.augment import Pipeline, Sample, load
 from detaug.augment.describe import draw_caption
 from detaug.augment.errors import InputError
 from detaug.augment.sample import Image
+from detaug.detection.data.checks.findings import counted
 from detaug.detection.data.index import Split
 from detaug.detection.data.sampler import fitted
 from detaug.detection.data.samples import network_labels
@@ -86,7 +87,8 @@ def audit_table(audit: Audit) -> ReportTable:
         for name, size, tally in audit.rows()
         if size or name is None or adds
     ]
-    title = f"What becomes of the boxes, over {audit.draws:,} draws of {audit.images:,} images"
+    drawn_from = f"{counted(audit.draws, 'draw')} of {counted(audit.images, 'image')}"
+    title = f"What becomes of the boxes, over {drawn_from}"
     note = (
         f"Cut and hidden boxes keep their label, with {NOTICEABLE:.0%} or more out of frame or "
         "covered. Sizes are COCO's, in the image file's pixels; resize is the scale jitter."

@@ -11,14 +11,17 @@ import numpy as np
 from detaug.augment.sample import size_of
 from detaug.detection.data.checks.findings import counted
 from detaug.detection.drawing import draw_boxes
+from detaug.detection.experiments.comparison import model_name
 from detaug.detection.experiments.robustness.manifold import Change, in_pixels, matrix
 from detaug.detection.experiments.robustness.measure import ImageResult, Robustness, probe_for
 from detaug.detection.experiments.robustness.probe import Probe, Sighting
 from detaug.detection.inference.predictor import Predictor
 from detaug.detection.outputs import write
+from detaug.detection.reports.headlines import images_title
 from detaug.detection.reports.html import image_uri, render
 from detaug.detection.reports.plots import Line, line_plot
 from detaug.detection.reports.tables import ReportTable
+from detaug.detection.trainers.interface import OWN_TRAINER
 
 EXAMPLES = 8
 _PICTURE_PX = 480
@@ -64,13 +67,34 @@ def robustness_tables(result: Robustness) -> list[ReportTable]:
     ]
 
 
+def advice(result: Robustness) -> str:
+    """What to do about the score."""
+    figures = result.figures()
+    if 2 * figures["objects_found"] < figures["objects"]:
+        return (
+            "The detector finds under half of the objects in unchanged images. Improve that first: "
+            "train longer, or look for a policy with `detaug search`."
+        )
+    if 2 * figures["images_never_fooled"] > figures["images_scored"]:
+        return "Most images were never fooled, so more geometric augmentation may gain little."
+    return (
+        "The score has no good or bad value of its own: use it to compare detectors on the same "
+        "images. If your camera will see changes like those in the report, run again with "
+        "--save-policy, and test that policy against baseline with `detaug compare`. If it will "
+        "not, there is nothing to do."
+    )
+
+
 def write_robustness(folder: Path, predictor: Predictor, result: Robustness) -> None:
     write(folder / "robustness.json", json.dumps(result.to_json(), indent=2), "robustness")
     fooled = sorted((o.fooling.distance, n) for n, o in enumerate(result.outcomes) if o.fooling)
     spread = np.linspace(0, len(fooled) - 1, min(EXAMPLES, len(fooled))).round().astype(int)
     page = render(
         "robustness.html",
-        title="Robustness to affine changes",
+        title=f"Robustness to affine changes on {images_title(result.split)}",
+        subtitle=f"Detector: {model_name(predictor.config, OWN_TRAINER)}, trained with "
+        f"{predictor.config.augment['name']}.",
+        advice=advice(result),
         figures=result.figures(),
         tables=robustness_tables(result),
         curve=_curve(result, [distance for distance, _ in fooled]),

@@ -20,8 +20,9 @@ def score_tables(columns: Mapping[str, Scores]) -> list[ReportTable]:
         absent = any("n/a" in row[1:] for row in per_class)
         note = "n/a: no object of that class to score; left out of the mean." if absent else ""
         figures = _rows([headline(scores) for scores in group.values()])
+        header = ["class", *(f"AP of {name}" for name in group)]
         tables += [
-            ReportTable(f"Per class: {PROTOCOLS[protocol]}", ["class", *group], per_class, note),
+            ReportTable(f"Per class: {PROTOCOLS[protocol]}", header, per_class, note),
             ReportTable(PROTOCOLS[protocol], ["figure", *group], figures, _limits(group)),
         ]
     return tables

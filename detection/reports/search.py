@@ -12,12 +12,12 @@ from detaug.augment.search_space import summary
 from detaug.detection.data.checks.findings import counted
 from detaug.detection.evaluation.scores import PROTOCOLS
 from detaug.detection.evaluation.statistics import BETTER
-from detaug.detection.experiments.comparison import data_name
 from detaug.detection.experiments.search.result import SearchResult
 from detaug.detection.experiments.search.run import POLICY, REPORT
 from detaug.detection.outputs import first_writable, is_writable, write
 from detaug.detection.reports import comparison as words
 from detaug.detection.reports.comparison_page import iou_plot, learning_curves, sample_pictures
+from detaug.detection.reports.headlines import data_title
 from detaug.detection.reports.html import render
 from detaug.detection.reports.plots import Line, gain_plot, line_plot
 from detaug.detection.reports.scores import points
@@ -114,7 +114,8 @@ def search_page(outcome: SearchResult) -> str:
     provenance = outcome.policy["provenance"]
     return render(
         "search.html",
-        title=f"Which augmentation for {data_name(config)}?",
+        title=f"A search for augmentation on {data_title(config.data.path or Path())}",
+        subtitle=words.setting_of(comparison),
         verdicts=verdicts(outcome),
         summaries=tables(outcome)[::-1],
         untested=outcome.untested,

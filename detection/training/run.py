@@ -13,6 +13,7 @@ import numpy as np
 from detaug.augment import load
 from detaug.augment.errors import InputError
 from detaug.detection.config import Config
+from detaug.detection.data.checks.findings import counted
 from detaug.detection.data.checks.survey import thin_boxes
 from detaug.detection.data.images.probes import sharing_the_work
 from detaug.detection.data.loader import BatchLoader
@@ -91,7 +92,7 @@ def train(
             scores = loop.run()
         record = loop.log.history
         if record.skipped:
-            log.warning(f"{len(record.skipped)} steps were skipped for a non-finite loss.")
+            log.warning(f"Skipped {counted(len(record.skipped), 'step')} for a non-finite loss.")
         metrics = scores.to_json() | {
             "format": METRICS_FORMAT,
             "images_per_second": record.images_per_second,

@@ -120,7 +120,7 @@ def starting_model(config: Config, data: TrainingData) -> tuple[ModelSettings, D
     shared = _carry_over(source, model, classes)
     log.info(
         f"Starting from {config.start_from} and its architecture ({architecture.arch}, "
-        f"{architecture.backbone}); {shared} of {len(classes)} classes carry over by name."
+        f"{architecture.backbone}); classes that carry over by name: {shared} of {len(classes)}."
     )
     if model.recipe_changes:
         rates = config.train

@@ -75,7 +75,7 @@ def test_each_checkpoint_has_a_column_under_the_named_protocol(detaug, trained):
     files = trained / "last.pt", trained / "best.pt"
     shown = detaug("eval", *files, "--metric", "voc07", "--split", "train").out
     assert "VOC07 AP (IoU 0.50, 11 points) on train (12 images)" in shown
-    assert ["class", "last.pt", "best.pt"] in [line.split() for line in shown.splitlines()]
+    assert "class AP of last.pt AP of best.pt" in " ".join(shown.split())
     assert "COCO" not in shown
 
 

@@ -58,7 +58,8 @@ class Probe:
         """Detect as `predict` would in each changed image."""
         sizes = np.tile(np.array(size_of(self.image), np.int32), (len(changes), 1))
         floor = just_below(self._threshold)
-        found = self._predictor.run(lambda n: self.changed(changes[n]), sizes, floor, self._limit)
+        run = self._predictor.passes.run
+        found = run(lambda n: self.changed(changes[n]), sizes, floor, self._limit)
         return [self._judged(change, found[found.images == n]) for n, change in enumerate(changes)]
 
     def _judged(self, change: Change, found: Detections) -> Sighting:

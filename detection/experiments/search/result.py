@@ -57,7 +57,7 @@ class SearchResult:
                 for result in results
             ]
             rows.append(Row(Arm(name, {}, None, config), self.folds.split, runs))
-        return Comparison(rows, self.folds.split)
+        return Comparison(rows, self.folds.split, trainer=self.trainer)
 
     @cached_property
     def leader(self) -> tuple[Point, Gain]:

@@ -17,7 +17,7 @@ from torchvision.ops.feature_pyramid_network import LastLevelP6P7
 from detaug.detection.data.loader import Batch
 from detaug.detection.models.backbones import Pyramid
 from detaug.detection.models.boxes import clip, generalised_iou
-from detaug.detection.models.cpu.sparse import rows_of
+from detaug.detection.models.cpu.sparse import at_cells, rows_of, shapes_may_vary
 from detaug.detection.models.interface import Detector, ImageDetections, detector
 from detaug.detection.models.levels import RARE_LOGIT, branch, everywhere
 from detaug.detection.models.matching import match_aligned
@@ -68,7 +68,10 @@ class Yolo(Detector):
         )
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        logits, sides, cells, _ = self.outputs(batch.images)
+        features, sparse = self.backbone(batch.images), shapes_may_vary(batch.images)
+        logits, (cells, _) = everywhere(self.class_convs, features).float(), self.cells(features)
+        with torch.set_grad_enabled(torch.is_grad_enabled() and not sparse):
+            sides = self._by_side(everywhere(self.side_convs, features))
         with torch.no_grad():
             predicted, top = boxes_at(cells, sides), self.settings.cells_per_object
             matches, quality = match_aligned(cells, predicted, logits.sigmoid(), batch, top)
@@ -82,6 +85,8 @@ class Yolo(Detector):
         rows = rows_of(matches.positive)
         columns = boxes, sides, cells.expand(len(logits), -1, -1), quality * weight
         boxes, sides, cells, share = (column[rows] for column in columns)
+        if sparse:  # only these cells have a gradient
+            sides = self._by_side(at_cells(self.side_convs, features, *rows))
         overlap = generalised_iou(boxes_at(cells, sides), boxes)
         spread = distribution_focal_loss(sides, _distances(cells, boxes)).mean(-1)
         return {
@@ -90,31 +95,37 @@ class Yolo(Detector):
             "distribution": (spread * share).sum() * self.settings.distribution_weight,
         }
 
-    def outputs(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor, tuple[int, ...]]:
-        """Class logits (B, N, classes), side logits (B, N, 4, bins), cells, and each level's count.
-
-        A row of the (N, 3) cells is its centre's x and y, and its stride.
-        """
-        features, grids = self.backbone(images), []
+    def cells(self, features: list[Tensor]) -> tuple[Tensor, tuple[int, ...]]:
+        """Each cell's centre and stride, as (N, 3), and how many cells each level has."""
+        grids = []
         for number, level in enumerate(features):
             stride = self.backbone.strides[0] * 2**number
-            ys, xs = (torch.arange(side, device=images.device) + 0.5 for side in level.shape[2:])
+            ys, xs = (torch.arange(side, device=level.device) + 0.5 for side in level.shape[2:])
             y, x = torch.meshgrid(ys, xs, indexing="ij")
             grids.append(torch.stack([x, y, torch.ones_like(x)], -1).flatten(0, 1) * stride)
-        logits = everywhere(self.class_convs, features).float()
-        sides = everywhere(self.side_convs, features).float()
-        sides = sides.view(len(sides), -1, 4, self.settings.bins)
-        return logits, sides, torch.cat(grids), tuple(grid.shape[0] for grid in grids)
+        return torch.cat(grids), tuple(grid.shape[0] for grid in grids)
+
+    def _by_side(self, values: Tensor) -> Tensor:
+        return values.float().view(*values.shape[:-1], 4, self.settings.bins)
 
     def detect(
         self, images: Tensor, sizes: Tensor, min_score: float, limit: int
     ) -> list[ImageDetections]:
-        logits, sides, cells, counts = self.outputs(images)
+        features = self.backbone(images)
+        logits, (cells, counts) = (
+            everywhere(self.class_convs, features).float(),
+            self.cells(features),
+        )
         logits, rows, labels = best_by_level(logits, counts, limit)
         scores = logits.sigmoid()
         passed = scores > min_score
         owners, rows = passed.nonzero()[:, 0], rows[passed]
-        boxes = clip(boxes_at(cells[rows], sides[owners, rows]), sizes[owners])
+        sides = (
+            at_cells(self.side_convs, features, owners, rows)
+            if shapes_may_vary(images)
+            else everywhere(self.side_convs, features)[owners, rows]
+        )
+        boxes = clip(boxes_at(cells[rows], self._by_side(sides)), sizes[owners])
         return by_image(
             ImageDetections(boxes, scores[passed], labels[passed]), passed, limit, self.nms_iou
         )

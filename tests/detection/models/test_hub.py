@@ -124,7 +124,7 @@ def test_it_trains_and_then_works_with_no_network_and_no_source(
     source, run = shutil.copytree(saved / kind, tmp_path / "source"), tmp_path / "run"
     words = [*tiny, "data.image_size=96", "train.max_steps=2", "train.precision=bf16"]
     result = detaug("train", "demo", *words, "--from", f"hf:{source}", "--out", run, "--json")
-    assert result.code == 0 and "2 of 3 classes carry over" in result.err, result.err
+    assert result.code == 0 and "carry over by name: 2 of 3" in result.err, result.err
     assert json.loads(result.out)["skipped_steps"] == 0
     assert str(source) not in Checkpoint.load(run).architecture.model_dump_json()
     shutil.rmtree(source)

@@ -28,7 +28,8 @@ def plainly_assigned(cells, predicted, scores, boxes, labels, count):
 @pytest.mark.parametrize("objects", [3, 40])
 def test_assignment_equals_a_plain_loop(small_detector, random_batch, objects):
     batch = random_batch(objects, 0)
-    cells = small_detector("yolo")[1].outputs(batch.images)[2]
+    detector = small_detector("yolo")[1]
+    cells, _ = detector.cells(detector.backbone(batch.images))
     reach = 4 + 30 * torch.rand(2, len(cells), 4)
     predicted = cells[:, :2].repeat(1, 2) + reach * torch.tensor([-1, -1, 1, 1])
     scores = torch.rand(2, len(cells), 3)

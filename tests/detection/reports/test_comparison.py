@@ -53,4 +53,4 @@ def test_runs_that_learned_nothing_are_called_out():
 def test_a_class_without_objects_has_no_gain():
     comparison = Comparison([row("baseline", BASELINE), row("v0", LIFTED)], SPLIT)
     [table] = breakdown_tables(comparison, "per_class")
-    assert table.rows == [["cat", "35.0", "40.0", "+5.0 ± 0.2"], ["dog", "n/a", "n/a", ""]]
+    assert table.rows == [["cat", "35.0", "40.0", "+5.0 (+4.8 to +5.2)"], ["dog", "n/a", "n/a", ""]]

@@ -23,9 +23,13 @@ def test_rows_are_keyed_by_class_and_the_limit_is_printed():
     assert "up to 150 detections" in figures.note
 
 
+def names(table):
+    return [name.removeprefix("AP of ") for name in table.header[1:]]
+
+
 def test_protocols_never_share_a_table():
     tables = score_tables({"a": COCO, "b": replace(COCO, protocol="voc12"), "c": COCO})
-    named = [(table.header[1:], "COCO" in table.title, "VOC12" in table.title) for table in tables]
+    named = [(names(table), "COCO" in table.title, "VOC12" in table.title) for table in tables]
     assert named == 2 * [(["a", "c"], True, False)] + 2 * [(["b"], False, True)]
 
 
@@ -33,4 +37,4 @@ def test_scores_from_different_images_never_share_a_table():
     whole = make_split([[], []])
     splits = {"a": whole, "b": whole.subset(np.array([0])), "c": whole}
     tables = evaluation_tables([Evaluation(n, Path(), s, None, COCO) for n, s in splits.items()])
-    assert [table.header[1:] for table in tables] == 2 * [["a", "c"]] + 2 * [["b"]]
+    assert [names(table) for table in tables] == 2 * [["a", "c"]] + 2 * [["b"]]

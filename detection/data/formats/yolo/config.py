@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from detaug.augment.yaml_files import read_yaml
-from detaug.detection.data.checks.findings import FileError
+from detaug.detection.data.checks.findings import FileError, counted
 from detaug.detection.data.names import class_name, plainness, role
 from detaug.detection.data.tree import read_lines
 
@@ -57,7 +57,7 @@ def read_config(path: Path) -> YoloConfig:
     names = _names(path, settings.get("names") or [], base)
     count = settings.get("nc") or settings.get("classes")
     if names and isinstance(count, str) and count.isdecimal() and int(count) != len(names):
-        raise FileError(path, f"it declares {count} classes but names {len(names)}.")
+        raise FileError(path, f"it declares {counted(int(count), 'class')} but names {len(names)}.")
     splits = {}
     for key, value in settings.items():
         if plainness(key) and key != "eval":
