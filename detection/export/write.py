@@ -23,7 +23,7 @@ def export(
     checkpoint: Path, out: Path, threshold: float | None = None, limit: int | None = None
 ) -> dict[str, Any]:
     """Write `out` if onnxruntime finds what the checkpoint finds, and describe the result."""
-    if missing := [name for name in ("onnx", "onnxruntime") if not find_spec(name)]:
+    if missing := [name for name in ("onnx", "onnxruntime", "onnxscript") if not find_spec(name)]:
         raise InputError(f"export needs {' and '.join(missing)}: pip install {' '.join(missing)}")
     if out.suffix.lower() != ".onnx" or out.is_dir():
         raise InputError(f"--out {str(out)!r} must name an .onnx file, such as model.onnx.")
@@ -62,7 +62,7 @@ def export(
         onnx.helper.set_model_props(traced, texts)
         found = [check.run_model(graph.with_threshold(traced, at), stored) for at in expected]
     except Exception as error:  # onnxruntime's errors have no base class of their own
-        cause = str(error).partition("\n")[0][:300]
+        cause = str(error.__cause__ or error).partition("\n")[0][:300]
         raise ExportError(f"{checkpoint}: could not be converted to ONNX: {cause}") from error
     for agreement in map(check.agreement, expected.values(), found, expected):
         if not agreement.holds:

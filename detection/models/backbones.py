@@ -65,7 +65,7 @@ class Pyramid(Backbone):
 
 def _centred(level: Tensor, rows: int, columns: int) -> Tensor:
     """Crop or pad the maps of unpadded convolutions (Inception, AlexNet) to their grid."""
-    # The same on every canvas, so a trace may keep them as constants; its // rounds towards zero.
+    # The same on every canvas, so an export may keep them as constants.
     tall, wide = int(rows - level.shape[2]), int(columns - level.shape[3])
     if tall == wide == 0:
         return level

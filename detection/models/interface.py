@@ -8,9 +8,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
-from torchvision.ops import batched_nms
+from torch.nn import functional
+from torchvision.ops import batched_nms, nms
 
 from detaug.detection.data.loader import Batch
+from detaug.detection.models.levels import tracing
 from detaug.detection.settings import DETECTORS, ModelSettings, Section, TrainSettings
 
 
@@ -80,6 +82,12 @@ def detector(name: str) -> Callable[[Kind], Kind]:
 
 def suppress(found: ImageDetections, limit: int, iou: float) -> ImageDetections:
     """Non-maximum suppression within each class."""
-    with torch.autocast(found.boxes.device.type, enabled=False):
-        keep = batched_nms(*found, iou)[:limit]
+    boxes, scores, labels = found
+    if tracing():  # torchvision would branch on the number of boxes, so each class is moved apart
+        keep = nms(
+            boxes + labels[:, None] * (functional.pad(boxes, (0, 0, 0, 1)).max() + 1), scores, iou
+        )[:limit]
+    else:
+        with torch.autocast(boxes.device.type, enabled=False):
+            keep = batched_nms(boxes, scores, labels, iou)[:limit]
     return ImageDetections(*(values[keep] for values in found))

@@ -13,7 +13,7 @@ RARE_LOGIT = math.log(0.01 / 0.99)
 
 def tracing() -> bool:
     """Whether a graph is being recorded, for `torch.compile` or an export."""
-    return torch.compiler.is_compiling() or bool(torch.jit.is_tracing())  # type: ignore[attr-defined,no-untyped-call]
+    return torch.compiler.is_compiling()
 
 
 def by_cell(levels: Sequence[Tensor]) -> Tensor:

@@ -67,11 +67,12 @@ def _by_table(
     total = 0
     for number, feature in enumerate(features, first_level):
         here = level == number
-        rows = rows + here * feature.shape[2]
-        columns = columns + here * feature.shape[3]
-        start = start + here * total
+        rows, columns, start = (
+            torch.where(here, torch.full_like(values, own), values)
+            for values, own in zip((rows, columns, start), (*feature.shape[2:], total), strict=True)
+        )
         total += feature.shape[2] * feature.shape[3]
-    start = start + images[:, None] * total
+    start = start + images[:, None] * torch.full_like(start, total)
 
     x0, y0, x1, y1 = (boxes / 2 ** level[..., None]).flatten(0, 1).unbind(1)
     xs, x_weights = _axis(x0, x1, columns.flatten(), side)

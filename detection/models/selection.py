@@ -1,8 +1,4 @@
-"""From scores for every anchor to the few boxes worth keeping.
-
-Sizes are read from `shape`, never through `len` or `tolist`, and nothing is written in place:
-a trace of these functions, as in an ONNX export, then holds for images of other shapes.
-"""
+"""From scores for every anchor to the few boxes worth keeping."""
 
 import torch
 from torch import Tensor
@@ -31,6 +27,8 @@ def by_image(
     found: ImageDetections, passed: Tensor, limit: int, iou: float
 ) -> list[ImageDetections]:
     """Share out the rows that the (B, K) mask `passed` picked, and suppress within each image."""
-    counts = passed.sum(1).cpu().unbind()
+    if len(passed) == 1:
+        return [suppress(found, limit, iou)]
+    counts = passed.sum(1).tolist()
     columns = (values.split(counts) for values in found)
     return [suppress(ImageDetections(*image), limit, iou) for image in zip(*columns, strict=True)]

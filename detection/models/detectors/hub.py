@@ -92,9 +92,13 @@ class HubDetector(Detector):
     def detect(
         self, images: Tensor, sizes: Tensor, min_score: float, limit: int
     ) -> list[ImageDetections]:
+        # An export's sides are symbols, but its longer one is always that of the example.
+        long_side = max(
+            s.node.hint if isinstance(s, torch.SymInt) else s for s in images.shape[1:3]
+        )
         found = {}
         for rows, content in _by_size(images, sizes):
-            outputs = self.network(pixel_values=self._pixels(content, max(images.shape[1:3])))
+            outputs = self.network(pixel_values=self._pixels(content, long_side))
             outputs.logits, outputs.pred_boxes = outputs.logits.float(), outputs.pred_boxes.float()
             results = self.processor.post_process_object_detection(
                 outputs, threshold=min_score, target_sizes=sizes[rows].flip(1)
@@ -122,7 +126,7 @@ class HubDetector(Detector):
             body, step = getattr(self.network.config, "backbone_config", None), 32
             if windows := getattr(body, "num_windows_side", getattr(body, "num_windows", 0)):
                 step = windows * getattr(body, "patch_size", 1)
-            zoom = int(long_side) / max(self._shape)
+            zoom = long_side / max(self._shape)
             shape = [math.ceil(side * zoom / step) * step for side in self._shape]
             pixels = functional.interpolate(pixels, shape, mode="bilinear")
         return (pixels - self.mean) / self.std
@@ -149,7 +153,10 @@ def _in_fp32(loss: Callable[..., Any], logits: Tensor, *given: Any, **named: Any
 def _by_size(images: Tensor, sizes: Tensor) -> Iterator[tuple[list[int], Tensor]]:
     """The rows of each size with their padding cut off, which attention would otherwise see."""
     if tracing():
-        yield [0], images[:, : sizes[0, 1].long(), : sizes[0, 0].long()]
+        for axis, side in zip((2, 1), sizes[0].long().tolist(), strict=True):
+            torch._check(side > 64)  # the networks ask if there is one cell, to no effect here
+            images = images.index_select(axis, torch.arange(side))
+        yield [0], images
         return
     listed = sizes.long().tolist()
     for width, height in dict.fromkeys(map(tuple, listed)):

@@ -2,6 +2,7 @@ import json
 import shutil
 import sys
 from dataclasses import replace
+from functools import partial
 
 import cv2
 import numpy as np
@@ -18,6 +19,7 @@ from detaug.detection.settings import ModelSettings
 onnxruntime = pytest.importorskip("onnxruntime")
 graph = pytest.importorskip("detaug.detection.export.graph")
 
+slow = partial(pytest.param, marks=pytest.mark.slow)  # each export takes many seconds
 CLASSES = ("circle", "square", "triangle", 'кошка, "tabby"')
 
 
@@ -52,14 +54,14 @@ def noise(height, width):
 @pytest.mark.parametrize(
     ("arch", "settings"),
     [
-        ("retinanet", {}),
-        ("retinanet", {"neck": "nas_fpn", "neck_repeats": 1}),
-        ("faster_rcnn", {}),
         ("yolo", {"neck": "pan", "yolo": {"convs": 0}}),
-        ("ssd", {}),
-        ("ssd", {"backbone": "alexnet"}),  # its maps are cropped to their grid
-        ("ssd", {"backbone": "vit_tiny_patch16_224"}),
-        ("ssd", {"backbone": "swin_tiny_patch4_window7_224"}),
+        slow("retinanet", {}),
+        slow("retinanet", {"neck": "nas_fpn", "neck_repeats": 1}),
+        slow("faster_rcnn", {}),
+        slow("ssd", {}),
+        slow("ssd", {"backbone": "alexnet"}),  # its maps are cropped to their grid
+        slow("ssd", {"backbone": "vit_tiny_patch16_224"}),
+        slow("ssd", {"backbone": "swin_tiny_patch4_window7_224"}),
     ],
     ids=str,
 )
@@ -85,7 +87,7 @@ def test_the_file_finds_what_predict_finds(detaug, checkpoint, tmp_path, arch, s
         assert ((boxes >= 0) & (boxes <= [width, height] * 2)).all()
 
 
-@pytest.mark.parametrize("arch", ["retinanet", "faster_rcnn"])
+@pytest.mark.parametrize("arch", ["retinanet", slow("faster_rcnn")])
 def test_finding_nothing_is_checked_at_a_lower_threshold(detaug, checkpoint, tmp_path, arch):
     path = checkpoint(arch, {"data.path": tmp_path / "moved away"})
     result = detaug("export", path, "--out", tmp_path / "m.onnx", "--threshold", 1, "--json")
@@ -95,6 +97,7 @@ def test_finding_nothing_is_checked_at_a_lower_threshold(detaug, checkpoint, tmp
     assert [values.shape for values in outputs] == [(0, 4), (0,), (0,)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arch", ["retinanet", "faster_rcnn", "ssd"])
 def test_a_run_folder_exports(detaug, tiny, tmp_path, arch):
     assert detaug("train", "demo", *tiny, f"model.arch={arch}", "--out", tmp_path).code == 0
@@ -107,16 +110,18 @@ def test_a_run_folder_exports(detaug, tiny, tmp_path, arch):
 def test_scaling_is_opencvs_to_a_grey_level(old, new):
     pixels = torch.from_numpy(noise(*old)).float()
     for before, after in zip(old, new, strict=True):
-        pixels = graph._resampled(pixels, torch.tensor(before), torch.tensor(after)).transpose(0, 1)
+        pixels = graph._resampled(pixels, *torch.tensor([before, after, after])).transpose(0, 1)
     shape = np.array(new[::-1])
     assert (
         cv2.absdiff(pixels.round().byte().numpy(), letterbox(noise(*old), shape, shape)).max() < 2
     )
 
 
-@pytest.mark.parametrize("fault", ["swapped colours", "wrong padding", "no NMS", "crash"])
+@pytest.mark.parametrize(
+    "fault", ["swapped colours", slow("wrong padding"), slow("no NMS"), "crash"]
+)
 def test_a_wrong_model_is_not_written(detaug, checkpoint, tmp_path, monkeypatch, fault):
-    trace, forward = graph.trace, graph.WholeImage.forward
+    trace, forward = graph.trace, graph.Letterbox.forward
 
     def without_nms(*arguments):
         with monkeypatch.context() as patch:
@@ -124,10 +129,10 @@ def test_a_wrong_model_is_not_written(detaug, checkpoint, tmp_path, monkeypatch,
             return trace(*arguments)
 
     faults = {
-        "swapped colours": (graph.WholeImage, "forward", lambda s, i, t: forward(s, i.flip(2), t)),
+        "swapped colours": (graph.Letterbox, "forward", lambda s, i: forward(s, i.flip(2))),
         "wrong padding": (graph, "MEAN_COLOUR", (0, 0, 0)),
         "no NMS": (graph, "trace", without_nms),
-        "crash": (graph, "OPSET", 7),
+        "crash": (graph.Letterbox, "forward", lambda _, image: 1 / 0),
     }
     monkeypatch.setattr(*faults[fault])
     write(out := tmp_path / "model.onnx", "the earlier model", "export")

@@ -131,8 +131,16 @@ def test_it_trains_and_then_works_with_no_network_and_no_source(
     monkeypatch.setattr(socket.socket, "connect", lambda *_: pytest.fail("it used the network"))
     assert len(Predictor.load(run)(np.zeros((50, 80, 3), np.uint8), 0).scores)
     assert detaug("eval", run).code == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", KINDS)
+def test_it_exports(detaug, saved, tiny, tmp_path, kind):
     pytest.importorskip("onnxruntime")
-    result = detaug("export", run, "--out", tmp_path / "model.onnx")
+    words = [*tiny, "data.image_size=96", "train.max_steps=2", "train.precision=bf16"]
+    words += ["--from", f"hf:{saved / kind}"]
+    assert detaug("train", "demo", *words, "--out", tmp_path).code == 0
+    result = detaug("export", tmp_path, "--out", tmp_path / "model.onnx")
     assert result.code == 0, result.err
 
 
