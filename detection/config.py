@@ -1,5 +1,6 @@
 """A recipe or YAML file, with overrides, becomes one validated and frozen `Config`."""
 
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
@@ -21,6 +22,8 @@ from detaug.detection.settings import (
     TrainSettings,
 )
 from detaug.detection.starts import TORCHVISION_PREFIX, anchored_hub_name, hub_name, starting_arch
+
+log = logging.getLogger(__name__)
 
 FORMAT = 1
 RECIPES = Path(str(files("detaug.configs"))) / "recipes"
@@ -113,7 +116,21 @@ def load_config(source: str | Path, overrides: Sequence[str] = (), **settings: A
         config = Config._from_flat(Config._from_flat(values)._suited(None) | values)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    return config.updated(changes)
+    config = config.updated(changes)
+    _warn_of_unused(config, changes)
+    return config
+
+
+def _warn_of_unused(config: Config, changes: Mapping[str, Any]) -> None:
+    arch = config.model.arch
+    for key in () if config.start_from else changes:
+        section = key.removeprefix("model.").partition(".")[0]
+        if section != arch and section in DETECTORS.all():
+            log.warning(
+                f"{key} applies only with model.arch={section}, and the detector is {arch}."
+            )
+        elif section.startswith("anchors") and not hasattr(DETECTORS[arch], "standard_anchors"):
+            log.warning(f"{key} has no effect on {arch}, which uses no anchors.")
 
 
 def data_settings(overrides: Sequence[str], settings: Mapping[str, Any]) -> DataSettings:
@@ -146,7 +163,7 @@ def setting_fields(
             yield from setting_fields(field.annotation, f"{prefix}{name}.")
         else:
             yield prefix + name, field
-    for name, kind in DETECTORS.all().items() if section is ModelSettings else ():
+    for name, kind in sorted(DETECTORS.all().items()) if section is ModelSettings else ():
         yield from setting_fields(kind.Settings, f"{prefix}{name}.")
 
 

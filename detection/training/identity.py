@@ -19,12 +19,14 @@ from detaug.detection.inference.checkpoints import LAST
 from detaug.detection.models.from_hub import model_checksum
 from detaug.detection.settings import DETECTORS
 from detaug.detection.starts import hub_name
-from detaug.detection.training.starting import segments, uses_outlines
+from detaug.detection.training.starting import arch_in_use, uses_outlines
 
 Identity = dict[str, Any]  # plain data with no path in it, by names that a message can show
 
 MEMORY_KEYS = ("train.micro_batch_size", "eval.batch_size")
 FILE_KEYS = ("start_from", "model.pretrained")
+# Format 1 counted their settings in every run that started from a trained detector.
+_IN_FORMAT_1 = ("retinanet", "faster_rcnn", "ssd")
 # These change how a run is carried out, not what it learns.
 INCIDENTAL_KEYS = (
     *("data.path", "data.images", "data.cache_mb", "train.workers", "train.save_seconds"),
@@ -52,8 +54,9 @@ def scale_identity(scale: Scale) -> Identity:
 def config_identity(config: Config) -> Identity:
     settings = config.flat() | {"augment": policy_essence(config.augment)}
     del settings["data.window"], settings["data.window_scale"]
-    if not segments(config):  # not even a detector to start from can bring these into use
-        settings = {k: v for k, v in settings.items() if not k.startswith("model.mask_rcnn.")}
+    idle = DETECTORS.all().keys() - {arch_in_use(config), *_IN_FORMAT_1}
+    unused = tuple(f"model.{name}." for name in idle)
+    settings = {key: value for key, value in settings.items() if not key.startswith(unused)}
     for key in FILE_KEYS:
         if isinstance(given := settings[key], str) and (path := Path(given)).is_absolute():
             path = path / LAST if path.is_dir() else path

@@ -63,15 +63,18 @@ def uses_outlines(config: Config, earlier: Checkpoint | None = None) -> bool:
 
 
 def segments(config: Config, earlier: Checkpoint | None = None) -> bool:
-    """Whether the run's detector learns masks. One to start from brings its own architecture."""
-    source, arch = config.start_from, config.model.arch
-    if earlier:
-        arch = earlier.architecture.arch
-    elif source and (hub_name(source) or str(source).startswith(TORCHVISION_PREFIX)):
-        return str(source).startswith(f"{TORCHVISION_PREFIX}maskrcnn")
-    elif source:
-        arch = _arch_of(source, stamp(str(source / LAST if source.is_dir() else source)))
-    return bool(DETECTORS[arch].segments)
+    """Whether the run's detector learns masks."""
+    arch = earlier.architecture.arch if earlier else arch_in_use(config)
+    return bool(arch and DETECTORS[arch].segments)
+
+
+def arch_in_use(config: Config) -> str | None:
+    """A detector to start from brings its own. None for others' detectors of boxes alone."""
+    if not (source := config.start_from):
+        return config.model.arch
+    if hub_name(source) or str(source).startswith(TORCHVISION_PREFIX):
+        return "mask_rcnn" if str(source).startswith(f"{TORCHVISION_PREFIX}maskrcnn") else None
+    return _arch_of(source, stamp(str(source / LAST if source.is_dir() else source)))
 
 
 @lru_cache

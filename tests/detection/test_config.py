@@ -108,3 +108,16 @@ def test_a_mistake_gets_one_line(detaug, shapes, tmp_path, monkeypatch, argument
 def test_yaml_is_plain_and_bounded(text, message):
     with pytest.raises(InputError, match=message):
         parse_yaml(text, "file.yaml")
+
+
+@pytest.mark.parametrize(
+    ("words", "warned"),
+    [
+        (["model.retinanet.convs=2"], True),
+        (["model.anchors=standard"], True),
+        (["model.yolo.convs=2", "model.channels=32"], False),
+        (["model.retinanet.convs=2", "model.anchors=standard", "model.arch=retinanet"], False),
+    ],
+)
+def test_a_setting_of_another_detector_gets_a_warning(detaug, words, warned):
+    assert ("warning" in detaug("train", "quick", *words).err) == warned

@@ -24,7 +24,8 @@ def haze(scene, rng):
 
 def test_the_identity_of_a_stored_run_never_changes():
     """A failure here means that every comparison on users' disks would be trained again."""
-    identity = config_identity(load_config("quick", ["train.precision=fp32"], augment="paste"))
+    first = ["model.arch=retinanet", "model.pyramid_norm=true", "train.max_steps=4000"]
+    identity = config_identity(load_config("quick", [*first, "train.precision=fp32"]))
     assert checksum_of(identity) == "251d06e1e3"
 
 
