@@ -43,6 +43,7 @@ def preview(
     from detaug.augment.sweep import sweep as vary
     from detaug.detection.config import data_settings
     from detaug.detection.data.index import require_outlines
+    from detaug.detection.data.scale import Scale
     from detaug.detection.data.training_data import mirrored_labels, open_dataset
     from detaug.detection.experiments.audit import as_trained_on, audit, training_images
     from detaug.detection.reports import preview as report
@@ -56,24 +57,29 @@ def preview(
         "data.square": square or None,
     }
     settings = data_settings(["data.image_size=320", *(overrides or [])], given)
-    size, square = settings.image_size, settings.square
+    square = settings.square
     variants = vary(document, sweep) if sweep else None
     needed = any(map(needs_outlines, [document, *(policy for _, policy in variants or ())]))
     ours = all(find_op(step["op"]).family != "plugin" for step in all_steps(document))
     dataset = open_dataset(settings, outlines=needed or ours)  # a plug-in may not carry them
-    build = partial(load, size=size, mirror_labels=mirrored_labels(dataset, settings))
+    chosen = training_images(dataset, split or settings.train_split)
+    chosen = as_trained_on(dataset, chosen, max(audit_draws, 10 * rows), seed)
+    scale = Scale.of(chosen, settings)
+    if scale.window:
+        say(scale.described())
+    build = partial(load, size=scale.input_px, mirror_labels=mirrored_labels(dataset, settings))
     pipeline = build(document)
     if variants:
         columns = [report.Column(build(policy), 0, title) for title, policy in variants]
     else:
         columns = [report.Column(pipeline, draw) for draw in range(draws)]
-    chosen = training_images(dataset, split or settings.train_split)
-    chosen = as_trained_on(dataset, chosen, max(audit_draws, 10 * rows), seed)
     if needed:
         require_outlines(chosen, f"the policy {pipeline.name!r}")
 
-    grid = report.preview_grid(chosen, columns, rows, seed, square=square)
-    audited = audit(pipeline, chosen, audit_draws, seed, square=square) if audit_draws else None
+    grid = report.preview_grid(chosen, scale, columns, rows, seed, square=square)
+    audited = (
+        audit(pipeline, chosen, scale, audit_draws, seed, square=square) if audit_draws else None
+    )
     report.write_preview(out, grid, pipeline, audited)
     warnings = audited.warnings() if audited else []
     if as_json:

@@ -54,11 +54,16 @@ class Windows(Pool):
         return sample, int(np.searchsorted(rows, drawn[1]))
 
     def cut(self, index: int, rng: Generator, canvas: Size | None = None) -> Sample:
+        return self.cut_with_rows(index, rng, canvas)[0]
+
+    def cut_with_rows(
+        self, index: int, rng: Generator, canvas: Size | None = None
+    ) -> tuple[Sample, NDArray[np.intp]]:
         """A window in the shape of `canvas`, most often around one of the image's objects."""
         split = self.samples.split
         rows = np.flatnonzero(~split.ignored[split.rows(index)])
         around = len(rows) and rng.random() < _AROUND_AN_OBJECT
-        return self._cut(index, rng, canvas, int(rng.choice(rows)) if around else None)[0]
+        return self._cut(index, rng, canvas, int(rng.choice(rows)) if around else None)
 
     def _cut(
         self, index: int, rng: Generator, canvas: Size | None, row: int | None

@@ -18,9 +18,10 @@ from detaug.augment.visibility import Visibility
 from detaug.detection.data.checks.verify import fitted_decoding, prepared
 from detaug.detection.data.dataset import Dataset
 from detaug.detection.data.index import Split
-from detaug.detection.data.sampler import canvas_for
-from detaug.detection.data.samples import Samples, needed_long_side
+from detaug.detection.data.samples import Samples
+from detaug.detection.data.scale import Scale
 from detaug.detection.data.splits import default_train, evaluation_split
+from detaug.detection.data.windows import Windows, decoded_sides, training_canvases, training_source
 from detaug.detection.progress import progress_bar
 
 FATES = ("dropped", "cut", "hidden")
@@ -108,47 +109,58 @@ def as_trained_on(dataset: Dataset, split: Split, count: int, seed: int) -> Spli
     return replace(split, decoding=fitted_decoding(split, dataset.probes)[0])
 
 
-def training_draw(
-    pipeline: Pipeline,
-    samples: Samples,
-    image: int,
-    seed: list[int],
-    *,
-    square: bool = False,
-    watch: bool = False,
-) -> Draft:
-    """Choose one augmentation of an image, on the canvas that training gives it."""
-    assert pipeline.size
-    width, height = canvas_for(samples.split.sizes[image], pipeline.size).tolist()
-    canvas = (max(width, height),) * 2 if square else (width, height)
-    rng = np.random.default_rng(seed)
-    return pipeline.choose(samples[image], rng, canvas=canvas, others=samples.draw, watch=watch)
+class TrainingView:
+    """A split as training shows it under one pipeline: decoded, cut and on its canvases."""
 
+    def __init__(
+        self,
+        split: Split,
+        pipeline: Pipeline,
+        scale: Scale,
+        square: bool = False,
+        kind: type[Samples] = Samples,
+    ) -> None:
+        self.pipeline = pipeline
+        self.samples = kind(split, decoded_sides(split.sizes, scale, pipeline.max_zoom))
+        self._source = training_source(self.samples, scale, square)
+        self._canvases = training_canvases(split.sizes, scale, square)
 
-def training_samples(split: Split, pipeline: Pipeline, kind: type[Samples] = Samples) -> Samples:
-    """The split, decoded at the size that training decodes it."""
-    assert pipeline.size
-    return kind(split, needed_long_side(pipeline.size, pipeline.max_zoom))
+    def draw(
+        self, image: int, seed: list[int], watch: bool = False
+    ) -> tuple[Draft, NDArray[np.intp], NDArray[np.bool_]]:
+        """One augmentation, the image's rows that it started from, and which were ignored."""
+        rng, (width, height) = np.random.default_rng(seed), self._canvases[image].tolist()
+        if isinstance(self._source, Windows):
+            sample, rows = self._source.cut_with_rows(image, rng)
+        else:
+            rows = np.arange(len((sample := self.samples[image]).labels))
+        draft = self.pipeline.choose(
+            sample, rng, canvas=(width, height), others=self._source.draw, watch=watch
+        )
+        return draft, rows, sample.ignored
 
 
 def audit(
-    pipeline: Pipeline, split: Split, draws: int = 2000, seed: int = 0, *, square: bool = False
+    pipeline: Pipeline,
+    split: Split,
+    scale: Scale,
+    draws: int = 2000,
+    seed: int = 0,
+    *,
+    square: bool = False,
 ) -> Audit:
     """Make `draws` draws, spread evenly over the images, or over a random subset of many."""
     families = {find_op(step["op"]).family for step in all_steps(pipeline.document)}
-    split = split.as_needed_by(pipeline.document)
     # Only a plug-in can move boxes by what it sees, so the others need no image decoded.
-    samples = training_samples(split, pipeline, Samples if "plugin" in families else _Blanks)
+    kind = Samples if "plugin" in families else _Blanks
+    view = TrainingView(split.as_needed_by(pipeline.document), pipeline, scale, square, kind)
     order = np.random.default_rng(seed).permutation(len(split))
     result = Audit(split.classes, min(draws, len(split)), draws, defaultdict(BoxCounts))
     sizes = np.searchsorted(_SIZE_LIMITS, split.objects.areas, side="right")
     with progress_bar("Auditing", draws) as advance:
         for number, image in enumerate(np.resize(order, draws).tolist()):
-            draft = training_draw(
-                pipeline, samples, image, [seed, number], square=square, watch=True
-            )
-            rows = split.rows(image)
-            counted = np.flatnonzero(~split.ignored[rows]).tolist()
+            draft, shown, ignored = view.draw(image, [seed, number], watch=True)
+            rows, counted = split.rows(image).start + shown, np.flatnonzero(~ignored).tolist()
             labels, buckets = split.labels[rows].tolist(), sizes[rows].tolist()
             assert draft.visibility
             if any(choice.op == "rare_classes" and choice.acted for choice in draft.choices):

@@ -10,11 +10,11 @@ import numpy as np
 
 from detaug.augment import load
 from detaug.detection.data.checks.class_names import mirror_labels
-from detaug.detection.data.samples import Samples, network_labels
+from detaug.detection.data.samples import network_labels
 from detaug.detection.data.scale import Scale
-from detaug.detection.data.windows import decoded_sides, training_source
 from detaug.detection.drawing import draw_boxes
 from detaug.detection.evaluation.statistics import Gain
+from detaug.detection.experiments.audit import TrainingView
 from detaug.detection.experiments.comparison import Comparison, Row, model_name
 from detaug.detection.outputs import first_writable, is_writable, write
 from detaug.detection.reports import comparison as words
@@ -146,17 +146,13 @@ def sample_pictures(row: Row) -> list[str]:
     size = scale.input_px
     mirrored = mirror_labels(split.classes, row.arm.config.data.mirror_classes)
     pipeline = load(row.arm.config.augment, size, mirror_labels=mirrored)
-    split = split.as_needed_by(pipeline.document)
-    samples = training_source(
-        Samples(split, decoded_sides(split.sizes, scale, pipeline.max_zoom)), scale
-    )
+    view = TrainingView(split.as_needed_by(pipeline.document), pipeline, scale, square=True)
     labelled = np.flatnonzero(np.diff(split.offsets))
     pictures = []
     for image in labelled[:: max(1, len(labelled) // _SAMPLES)][:_SAMPLES]:
-        rng = np.random.default_rng(image)
-        sample = pipeline.run(samples.cut(image, rng), rng, others=samples.draw)
+        sample = view.draw(image, [image])[0].finish()
         pixels = cv2.resize(sample.image, (_SAMPLE_PX, _SAMPLE_PX), interpolation=cv2.INTER_AREA)
-        boxes = sample.boxes * _SAMPLE_PX / size
+        boxes = sample.boxes * _SAMPLE_PX / sample.size[0]
         pictures.append(
             image_uri(draw_boxes(np.asarray(pixels), boxes, split.classes, network_labels(sample)))
         )

@@ -15,13 +15,13 @@ from detaug.detection.data.checks.findings import counted
 from detaug.detection.data.index import Split
 from detaug.detection.data.sampler import fitted
 from detaug.detection.data.samples import network_labels
+from detaug.detection.data.scale import Scale
 from detaug.detection.drawing import draw_boxes, sheet, tinted
 from detaug.detection.experiments.audit import (
     FATES,
     NOTICEABLE,
     Audit,
-    training_draw,
-    training_samples,
+    TrainingView,
 )
 from detaug.detection.outputs import first_writable, require_writable, write
 from detaug.detection.reports.html import image_uri, render
@@ -47,12 +47,18 @@ def output_path(path: Path | None) -> Path:
 
 
 def preview_grid(
-    split: Split, columns: Sequence[Column], rows: int, seed: int, *, square: bool = False
+    split: Split,
+    scale: Scale,
+    columns: Sequence[Column],
+    rows: int,
+    seed: int,
+    *,
+    square: bool = False,
 ) -> Grid:
     """For some images with boxes: the original, then a draw for each column."""
     order = np.random.default_rng(seed).permutation(len(split))
     images = order[np.argsort(np.diff(split.offsets)[order] == 0, kind="stable")][:rows].tolist()
-    sources = [training_samples(split, column.pipeline) for column in columns]
+    views = [TrainingView(split, column.pipeline, scale, square) for column in columns]
     size = columns[0].pipeline.size or 0
     plain = load("none", size)
 
@@ -63,10 +69,12 @@ def preview_grid(
     grid = []
     for image in images:
         width, height = fitted(split.sizes[image], size).tolist()
-        original = plain.run(sources[0][image], np.random.default_rng(0), canvas=(width, height))
+        original = plain.run(
+            views[0].samples[image], np.random.default_rng(0), canvas=(width, height)
+        )
         row = [(drawn(original), split.path(image).name)]
-        for (pipeline, draw, title), samples in zip(columns, sources, strict=True):
-            draft = training_draw(pipeline, samples, image, [seed, draw, image], square=square)
+        for (_, draw, title), view in zip(columns, views, strict=True):
+            draft, *_ = view.draw(image, [seed, draw, image])
             caption = ": ".join(filter(None, (title, draw_caption(draft.choices))))
             row.append((drawn(draft.finish()), caption))
         grid.append(row)

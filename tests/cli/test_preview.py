@@ -147,3 +147,14 @@ def test_boxes_follow_images_that_were_resized_after_labelling(detaug, shapes, t
         Image.open(path).resize((24, 24)).save(path)
     result = detaug("preview", "--data", resized, "--out", tmp_path / "p.png", "--json")
     assert {row["size"] for row in json.loads(result.out)["audit"]["rows"]} == {"small", None}
+
+
+def test_windows_are_shown_and_audited(detaug, shapes, tmp_path):
+    def boxes(*words):
+        given = "--data", shapes, "--augment", "none", "--audit-draws", 120, "--json"
+        result = detaug("preview", *given, *words, "--out", tmp_path / "page.html")
+        return json.loads(result.out)["audit"]["rows"][-1]["boxes"], result.err
+
+    whole, _ = boxes()
+    cut, said = boxes("data.window=64", "data.window_scale=1.5")
+    assert "64 px windows" in said and 0.8 * 120 <= cut < 0.7 * whole
