@@ -68,10 +68,11 @@ def test_rows_hold_each_seeds_final_score_and_the_paired_gain(compared, trained)
 def test_the_page_opens_with_the_verdict(compared):
     folder, (_, none) = compared
     page = read_page(folder / "report.html")
-    assert none["verdict"] in page.text[:120].lower()
+    for part in none["verdict"], "on shapes", "retinanet, test_resnet", "6 steps of 4 images":
+        assert part in page.text[:240].lower()
     for part in "An interval covers", "Per class", "By object size", "By IoU", "Learning curves":
         assert part in page.text
-    assert (len(page.plots), len(page.photos)) == (4, 10)
+    assert (len(page.plots), len(page.photos)) == (2, 10)  # one gain and one validation: no dots
     assert "| none |" in (folder / "report.md").read_text(encoding="utf-8")
 
 
@@ -197,7 +198,7 @@ def test_transfer_sets_v0_against_baseline_by_class(
         "baseline",
         "v0",
     ] * 10  # never decided
-    assert trainings[0] == load_config("quick", [*offline, *tiny])
+    assert trainings[0] == load_config("quick", [*offline, *tiny], augment="baseline")
     assert ["class", "baseline", "v0", "gain"] in [line.split() for line in result.out.splitlines()]
     assert len(list(tmp_path.glob("runs/transfer-shapes*/*"))) == 20
 

@@ -79,6 +79,10 @@ def test_a_finished_search_gives_its_result(detaug, stored, steps):
     for name in now.pop("untested"):
         del then["effects"][name]
     assert (now.pop("finalists"), now.pop("verification")) == (["finalist-1.yaml"], None)
+    # The last digit of the regression depends on the linear algebra library.
+    now, then = (
+        json.loads(json.dumps(r), parse_float=lambda x: round(float(x), 12)) for r in (now, then)
+    )
     assert (now, steps, Path("search/policy.yaml").read_bytes()) == (then, [], policy)
     assert "train.lr was 0.01 and is now 0.5" in detaug(*command, "train.lr=0.5").err
 

@@ -87,7 +87,8 @@ def test_the_file_finds_what_predict_finds(detaug, checkpoint, tmp_path, arch, s
         assert ((boxes >= 0) & (boxes <= [width, height] * 2)).all()
 
 
-@pytest.mark.parametrize("arch", ["retinanet", slow("faster_rcnn")])
+@pytest.mark.slow
+@pytest.mark.parametrize("arch", ["retinanet", "faster_rcnn"])
 def test_finding_nothing_is_checked_at_a_lower_threshold(detaug, checkpoint, tmp_path, arch):
     path = checkpoint(arch, {"data.path": tmp_path / "moved away"})
     result = detaug("export", path, "--out", tmp_path / "m.onnx", "--threshold", 1, "--json")
