@@ -101,9 +101,9 @@ def confirmation_table(outcome: SearchResult) -> ReportTable:
     )
     note = (
         f"Out of 100. Each seed is scored on about {len(outcome.folds.parts[1]):,} images of "
-        f"{split.name} that it did not train on and that gave no trial its reward. An interval "
+        f"{split.name} that it did not train on and that no trial was scored on. An interval "
         "covers the luck of seeds and of those images, not other data or longer training. A "
-        "policy is kept if its mean gain is above zero, so a kept gain tends to flatter."
+        "policy is kept if its mean gain is above zero, so a kept gain is optimistic."
     )
     return replace(words.summary_table(outcome.confirmation), title=title, note=note)
 
