@@ -37,7 +37,7 @@ imports: install build/typing/detaug
 
 gpu-check: install
 	$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'No CUDA device found.')"
-	$(BIN)/pytest -m gpu
+	$(BIN)/pytest -m gpu -n 6
 	$(BIN)/detaug train demo
 
 bench: install | $(DATA) $(CHECKPOINT)
@@ -57,7 +57,7 @@ build/demo: | install
 
 gpu-bench: install
 	$(BIN)/python -m benchmarks.training --rounds 2 \
-		$(addprefix --case ,retinanet faster_rcnn mask_rcnn ssd yolo)
+		$(addprefix --case ,retinanet faster_rcnn mask_rcnn ssd yolo quick)
 	$(BIN)/python -m benchmarks.jobs
 
 docs: install

@@ -47,11 +47,12 @@ def families() -> dict[str, Document]:
     built_in: dict[str, Document] = {
         "rare": {"op": "rare_classes", "probability": 0.5},
         "fill": {"op": "scale_and_fill", "probability": 0.65, "scale": (0.6, 1.3)},
-        "paste": {"op": "paste", "probability": 0.65, "count": (4, 16), "rare_classes": 0.5},
+        "paste": {"op": "paste", "probability": 0.65, "count": (2, 10), "rare_classes": 0.5},
         "copy_paste": {"op": "copy_paste", "probability": 0.5},
         "colour": _one_of(
             0.6, "brightness", "contrast", "color", "sharpness", "equalize", magnitude=(3, 7)
         ),
+        "mixup": {"op": "mixup", "probability": 0.2},
         "quality": _one_of(
             0.4, "gaussian_blur", "motion_blur", "gaussian_noise", "jpeg", magnitude=(2, 7)
         ),
@@ -70,6 +71,15 @@ def families() -> dict[str, Document]:
         "shift": {"op": "affine", "probability": 0.6, "degrees": 0, "translate": (-0.15, 0.15)},
         "vertical_flip": {"op": "random_vertical_flip", "probability": 0.5},
         "quarter_turn": {"op": "random_rotation90", "probability": 0.5},
+        "hsv": {
+            "op": "sequence",
+            "probability": 0.65,
+            "steps": [
+                {"op": "random_adjust_hue", "max_delta": 0.025},
+                {"op": "random_adjust_saturation", "min_delta": 0.4, "max_delta": 1.6},
+                {"op": "brightness", "factor": (0.6, 1.4)},
+            ],
+        },
     }
     return _plugin_steps() | built_in
 
@@ -102,15 +112,24 @@ def _plugin_steps() -> dict[str, Document]:
 #: Flips and quarter turns show every view equally often only at one half, so strength spares them.
 SYMMETRIES = ("no_jitter", "no_flip", "vertical_flip", "quarter_turn")
 STRENGTHS = (0.5, 1.0, 1.5)
-SINCE_FORMAT_2 = ("rare", "fill", "paste", "quality", "no_jitter")
+#: These change the step of a family, if that is on: the family, and the parameters.
+VARIANTS: dict[str, tuple[str, Document]] = {
+    "paste_many": ("paste", {"count": (8, 24)}),
+    "paste_varied": (
+        "paste",
+        {"scale": (0.5, 1.5), "degrees": (-10, 10), "box_rule": "ellipse", "recolour": 0.25},
+    ),
+}
+SINCE_FORMAT_2 = ("rare", "fill", "paste", "quality", "no_jitter", "mixup", "hsv", *VARIANTS)
 WITH_OUTLINES = ("copy_paste",)
 _WIDER_SCALE = 0.25  # added to each end of the baseline's range, at strength 1
+_SMALLEST_FILL = 0.4
 _OFF_FOR_LAST = 0.15
 
 
 def switches() -> list[str]:
     """The decisions that are on or off. `strength` is the only other one outside the table."""
-    return [*families(), "scale", "no_jitter", "no_flip", "ellipse_boxes", "off_late"]
+    return [*families(), *VARIANTS, "scale", "no_jitter", "no_flip", "ellipse_boxes", "off_late"]
 
 
 def decisions() -> Decisions:
@@ -139,23 +158,29 @@ def summary(point: Point) -> str:
 def policy_at(point: Point, name: str = "searched") -> Document:
     """Build the validated policy document for some decisions."""
     strength = point.get("strength", 1.0)
-    steps = [
-        step | {"probability": round(step["probability"] * strength, 3)}
-        if family not in SYMMETRIES
-        else step
-        for family, step in families().items()
-        if point.get(family)
-    ]
-    wider = _WIDER_SCALE * strength * bool(point.get("scale"))
-    # Jitter would pad again what `fill` has filled.
-    low, high = (1, 1) if point.get("no_jitter") or point.get("fill") else BASELINE_SCALE
+    steps = {family: step for family, step in families().items() if point.get(family)}
+    for family, step in steps.items():
+        if family not in SYMMETRIES:
+            step["probability"] = round(step["probability"] * strength, 3)
+    for variant, (family, parameters) in VARIANTS.items():
+        if point.get(variant) and family in steps:
+            steps[family] |= parameters
+
+    def widened(low: float, high: float) -> tuple[float, float]:
+        wider = _WIDER_SCALE * strength * bool(point.get("scale"))
+        return round(low - wider, 3), round(high + wider, 3)
+
+    jitter = widened(*((1, 1) if point.get("no_jitter") else BASELINE_SCALE))
+    if "fill" in steps:  # jitter would pad again what it has filled
+        low, high = widened(*steps["fill"]["scale"])
+        steps["fill"]["scale"], jitter = (max(low, _SMALLEST_FILL), high), (1, 1)
     return policy_document(
         {
             "name": name,
             "sub_policies": table_at(point),
-            "steps": steps,
+            "steps": list(steps.values()),
             "flip": 0.0 if point.get("no_flip") else 0.5,
-            "scale": (round(low - wider, 3), round(high + wider, 3)),
+            "scale": jitter,
             "box_rule": "ellipse" if point.get("ellipse_boxes") else "corners",
             "off_for_last": _OFF_FOR_LAST if point.get("off_late") else 0.0,
         }

@@ -1,10 +1,10 @@
 """Train a table of real runs, data sets by policies, to try search designs and verdict rules on.
 
-    python benchmarks/policy_table.py DATA --work runs/table
+    python -m benchmarks.policy_table DATA --work runs/table
 
 Start it once for each core. The processes share the work, and go on after a stop. Each run trains
-`table/recipe.yaml` on 64 images, and is scored on other training images: never on the split that
-the evidence is scored on. `table/plan.yaml` lists the runs, and is read again before each.
+the table's `recipe.yaml` on 64 images, and is scored on other training images: never on the split
+that the evidence is scored on. The table's `plan.yaml` lists the runs.
 """
 
 import argparse
@@ -13,7 +13,6 @@ import hashlib
 import json
 import shutil
 import time
-from dataclasses import asdict
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -24,6 +23,8 @@ import torch
 import yaml
 from filelock import FileLock, Timeout
 
+from benchmarks.table_results import TABLE, matched
+from detaug.augment.search_space import policy_at
 from detaug.detection.config import load_config
 from detaug.detection.data.checks.verify import readable
 from detaug.detection.data.load import read_dataset
@@ -33,7 +34,6 @@ from detaug.detection.inference.predictor import Predictor
 from detaug.detection.processes import keep_freed_memory
 from detaug.detection.training.run import train
 
-TABLE = Path(__file__).parent / "table"
 # The splits that the table may use. The evidence is scored on the others.
 SETS = {
     "cards": "train",
@@ -68,7 +68,7 @@ def planned(plan):
 
 
 @cache
-def splits(root, name):
+def open_set(root, name):
     """The images to train on and to score on, chosen by their names alone."""
     dataset = read_dataset(root / name)
     usable = dataset.split(SETS[name])
@@ -85,79 +85,96 @@ def splits(root, name):
     usable = usable.with_columns(
         crowd=usable.objects.crowd | unsure, ignored=usable.ignored | unsure
     )
-    return [readable(usable.subset(np.sort(rows)), skip=False) for rows in (trained, scored)]
+    splits = (readable(usable.subset(np.sort(rows)), skip=False) for rows in (trained, scored))
+    return TrainingData(*splits, cache_mb=2048)
 
 
 def sha256(text):
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def run(cell, policies, root, work):
-    """Train one cell, and save its detections and its scores."""
-    began, policy = time.process_time(), policies[cell.policy]
+def policy_named(name, plan):
+    """A plan gives a preset's name, a policy, or the search's switches with any strength last."""
+    policy = plan["policies"][name]
+    if isinstance(policy, list):
+        point = {word: True for word in policy if isinstance(word, str)}
+        return policy_at(point | ({} if policy[-1] in point else {"strength": policy[-1]}), name)
+    return policy if isinstance(policy, str) else {"name": name} | policy
+
+
+def run(cell, plan, given):
+    """Train one cell, and save its scores and what each detection hit."""
+    began, work = time.perf_counter(), given.work
     settings = {
-        "data.path": root / cell.data,
+        "data.path": given.data / cell.data,
         "train.max_steps": cell.steps // 4 if cell.trial else cell.steps,
+        "train.workers": 0,
         "seed": cell.seed,
-        "augment": policy if isinstance(policy, str) else {"name": cell.policy} | policy,
+        "augment": policy_named(cell.policy, plan),
     }
-    config = load_config(TABLE / "recipe.yaml", **settings)
+    config = load_config(given.table / "recipe.yaml", **settings)
     if cell.trial:
         start = cell._replace(policy="baseline", trial=False)
         weights = work / f"{start.name}.pt"
         with FileLock(work / f"{start.name}.lock"):
             if not weights.exists():
-                run(start, policies, root, work)
-        began = time.process_time()
+                run(start, plan, given)
+        began = time.perf_counter()
         architecture = Checkpoint.load(weights).architecture
         config = config.model_copy(update={"start_from": weights, "model": architecture})
-    data, folder = TrainingData(*splits(root, cell.data), cache_mb=2048), work / cell.name
+    data, folder = open_set(given.data, cell.data), work / cell.name
     metrics = train(config, folder, data=data, resume=True)
-    found = Predictor.load(folder).detect(data.val)
-    np.savez_compressed(work / f"{cell.name}.npz", **asdict(found))
+    images = data.validation_samples(config.data)
+    found = Predictor.load(folder).detect(data.val, read=images.image)
+    np.savez_compressed(work / f"{cell.name}.npz", **matched(data.val, found))
     if cell.policy == "baseline" and not cell.trial:
         (folder / "last.pt").replace(work / f"{cell.name}.pt")
     kept = {key: metrics[key] for key in ("map", "map50", "precision")}
-    kept["seconds"] = round(time.process_time() - began)
+    kept["seconds"] = round(time.perf_counter() - began)
     (work / f"{cell.name}.json").write_text(json.dumps(cell._asdict() | kept))
     shutil.rmtree(folder)
-    print(f"{cell.name}: mAP {100 * kept['map']:.1f} in {kept['seconds']} s", flush=True)
+    speed = f"{metrics['images_per_second']:.0f} images/s, {metrics['data_wait_share']:.0%} loading"
+    print(f"{cell.name}: mAP {100 * kept['map']:.1f} in {kept['seconds']} s, {speed}", flush=True)
 
 
-def finished(cell, work):
-    return any(
-        path.exists()
-        for path in (work / f"{cell.name}.json", TABLE / "images" / f"{cell.name}.npz")
-    )
+def finished(cell, given):
+    places = given.work / f"{cell.name}.json", given.table / "images" / f"{cell.name}.npz"
+    return any(path.exists() for path in places)
 
 
-def train_next(root, work, plan_file):
-    plan = yaml.safe_load(plan_file.read_text())
+def train_next(given):
+    plan = yaml.safe_load((given.plan or given.table / "plan.yaml").read_text())
     for cell in planned(plan):
-        if finished(cell, work):
+        if finished(cell, given):
             continue
         try:
-            held = FileLock(work / f"{cell.name}.lock").acquire(timeout=0)
+            held = FileLock(given.work / f"{cell.name}.lock").acquire(timeout=0)
         except Timeout:
             continue
         with held:
-            if not finished(cell, work):
-                run(cell, plan["policies"], root, work)
+            if not finished(cell, given):
+                run(cell, plan, given)
                 return True
     return False
 
 
 def main():
+    def absolute(text):
+        return Path(text).resolve()
+
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("data", type=Path)
-    parser.add_argument("--work", type=Path, default=Path("runs/table"))
-    parser.add_argument("--plan", type=Path, default=TABLE / "plan.yaml")
+    parser.add_argument("data", type=absolute)
+    parser.add_argument("--work", type=absolute, default="runs/table")
+    parser.add_argument("--table", type=Path, default=TABLE)
+    parser.add_argument("--plan", type=Path, help="in place of the table's own")
+    parser.add_argument("--minutes", type=float, default=np.inf, help="then start no more runs")
     given = parser.parse_args()
     keep_freed_memory()
     torch.set_num_threads(1)
     cv2.setNumThreads(0)
     given.work.mkdir(parents=True, exist_ok=True)
-    while train_next(given.data.resolve(), given.work.resolve(), given.plan):
+    end = time.monotonic() + 60 * given.minutes
+    while time.monotonic() < end and train_next(given):
         pass
 
 

@@ -1,72 +1,45 @@
-"""Keep the finished runs of `policy_table.py` in `table/`, and print each policy's gains.
+"""Keep the finished runs of `policy_table.py` in their table, and print each policy's gains.
 
-    python benchmarks/table_results.py [DATA] --work runs/table
+    python -m benchmarks.table_results --work runs/table
 
-`table/runs.csv` has a row for each run. `table/images/` has what each detection of a run hit, from
-which `mean_ap` gives the run's mAP on any resampling of the images. Without DATA it only prints.
+A table's `runs.csv` has a row for each run. Its `images/` has what each detection of a run hit,
+from which `mean_ap` gives the run's mAP on any resampling of the images.
 """
 
 import argparse
-import contextlib
 import csv
-import io
 import json
+import shutil
 from collections import defaultdict
 from pathlib import Path
 from statistics import fmean, median
 
 import numpy as np
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
 
-TABLE = Path(__file__).parent / "table"
+from detaug.detection.evaluation.matching import match
+from detaug.detection.evaluation.scores import IOU_THRESHOLDS
+
+TABLES = Path(__file__).parent / "table"
+TABLE = TABLES / "yolo"
 COLUMNS = ("data", "policy", "steps", "seed", "trial", "map", "map50", "precision", "seconds")
 BITS = 2 ** np.arange(10)  # one for each IoU threshold
 
 
 def matched(split, found):
     """Each detection's image and class, best first, and the thresholds at which it hit."""
-
-    def index(images, labels, boxes, **more):
-        sides = boxes[:, 2:] - boxes[:, :2]
-        columns = {"image_id": images, "category_id": labels, "area": sides.prod(1), **more}
-        columns["bbox"] = np.hstack([boxes[:, :2], sides])
-        rows = zip(*(column.tolist() for column in columns.values()), strict=True)
-        coco = COCO()
-        coco.dataset = {
-            "images": [{"id": image} for image in range(len(split))],
-            "categories": [{"id": label} for label in range(len(split.classes))],
-            "annotations": [
-                dict(zip(columns, r, strict=True), id=n) for n, r in enumerate(rows, 1)
-            ],
-        }
-        coco.createIndex()
-        return coco
-
-    with contextlib.redirect_stdout(io.StringIO()):
-        objects = split.objects
-        area = np.where(objects.difficult, 1e11, objects.areas)  # which no size range holds
-        truth = index(split.owners, split.labels, split.boxes, iscrowd=objects.crowd, area=area)
-        results = index(found["images"], found["labels"], found["boxes"], score=found["scores"])
-        scorer = COCOeval(truth, results, "bbox")
-        scorer.params.areaRng, scorer.params.maxDets = scorer.params.areaRng[:1], [10**6]
-        scorer.evaluate()
-    rows = [
-        (entry["category_id"], -score, entry["image_id"], BITS @ (hit & ~skip), BITS @ skip)
-        for entry in filter(None, scorer.evalImgs)
-        for score, hit, skip in zip(
-            entry["dtScores"], entry["dtMatches"].T > 0, entry["dtIgnore"].T > 0, strict=True
-        )
-    ]
-    labels, _, images, hits, skipped = np.array(sorted(rows, key=lambda row: row[:3])).T.astype(
-        np.uint16
-    )
+    matches = match(split, found)
+    hits, wrong = np.stack([matches.judge(iou, split.ignored) for iou in IOU_THRESHOLDS], 1)
+    found = matches.detections
+    columns = {"labels": found.labels, "images": found.images}
+    columns |= {"hits": BITS @ hits, "skipped": BITS @ ~(hits | wrong)}
+    order = np.lexsort((-found.scores, found.labels))
+    columns = {name: column[order].astype(np.uint16) for name, column in columns.items()}
     # What ranks below a class's last hit changes no score.
-    last = {label: place for place, label in enumerate(labels.tolist()) if hits[place]}
-    kept = np.arange(len(labels)) <= [last.get(label, -1) for label in labels.tolist()]
+    last, places = np.full(len(split.classes), -1), np.flatnonzero(columns["hits"])
+    np.maximum.at(last, columns["labels"][places], places)
+    kept = np.arange(len(order)) <= last[columns["labels"]]
     objects = np.zeros((len(split), len(split.classes)), np.uint16)
     np.add.at(objects, (split.owners[~split.ignored], split.labels[~split.ignored]), 1)
-    columns = {"labels": labels, "images": images, "hits": hits, "skipped": skipped}
     return {name: column[kept] for name, column in columns.items()} | {"objects": objects}
 
 
@@ -86,34 +59,32 @@ def mean_ap(run, weights=None):
     return fmean(aps)
 
 
-def read_runs():
-    if not (TABLE / "runs.csv").exists():
+def read_runs(table=TABLE):
+    if not (table / "runs.csv").exists():
         return []
-    with (TABLE / "runs.csv").open() as file:
+    with (table / "runs.csv").open() as file:
         return list(csv.DictReader(file))
 
 
-def collect(root, work):
-    from policy_table import splits
-
-    runs = read_runs()
-    (TABLE / "images").mkdir(exist_ok=True)
+def collect(work, table):
+    runs = read_runs(table)
+    (table / "images").mkdir(exist_ok=True)
     for path in sorted(work.glob("*.json")):
-        if not (kept := TABLE / "images" / f"{path.stem}.npz").exists():
+        if not (kept := table / "images" / f"{path.stem}.npz").exists():
             run = json.loads(path.read_text())
-            images = matched(splits(root, run["data"])[1], dict(np.load(path.with_suffix(".npz"))))
-            assert abs(mean_ap(images) - run["map"]) < 2e-3, path
-            np.savez_compressed(kept, **images)
+            # Overlapping objects are matched by VOC's rule there, and by COCO's in `map`.
+            assert abs(mean_ap(dict(np.load(path.with_suffix(".npz")))) - run["map"]) < 0.01, path
+            shutil.copyfile(path.with_suffix(".npz"), kept)
             runs.append(run | {key: f"{run[key]:.5f}" for key in ("map", "map50")})
-    with (TABLE / "runs.csv").open("w", newline="") as file:
+    with (table / "runs.csv").open("w", newline="") as file:
         writer = csv.DictWriter(file, COLUMNS, lineterminator="\n")
         writer.writeheader()
         writer.writerows(sorted(runs, key=lambda run: [str(run[key]) for key in COLUMNS[:5]]))
 
 
-def show():
+def show(table):
     maps = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
-    for run in read_runs():
+    for run in read_runs(table):
         kind = f"{run['steps']} steps" + ", trials" * (run["trial"] == "True")
         maps[kind][run["policy"]][run["data"]].append(100 * float(run["map"]))
     for kind, policies in maps.items():
@@ -134,9 +105,9 @@ def show():
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("data", type=Path, nargs="?")
-    parser.add_argument("--work", type=Path, default=Path("runs/table"))
+    parser.add_argument("--work", type=Path, help="without it, only print")
+    parser.add_argument("--table", type=Path, default=TABLE)
     given = parser.parse_args()
-    if given.data:
-        collect(given.data.resolve(), given.work)
-    show()
+    if given.work:
+        collect(given.work, given.table)
+    show(given.table)

@@ -7,6 +7,7 @@ ways, and fed by our loader. Nobody caches images, and nothing is downloaded.
 
 import argparse
 import itertools
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -176,13 +177,16 @@ def measure(case: str, folder: Path, rounds: int, overrides: list[str]) -> list[
     if case == "quick" or config.model.arch in IN_TORCHVISION:
         contenders += [peer(config, data, compute, tuned) for tuned in (False, True)]
     # On a GPU, a round must outlast what the workers load ahead while the others run.
-    count = 60 if GPU else 8 if recipe == "quick" else 1
-    times = np.array([[timed(s, count) for s in contenders] for _ in range(1 + rounds)])[1:]
+    count = (120 if GPU else 8) if recipe == "quick" else (60 if GPU else 1)
+    for steps in contenders:
+        timed(steps, min(count, 12))
+    times = np.array([[timed(s, count) for s in contenders] for _ in range(rounds)])
     seconds = times[..., 0]
     speeds = [f"{count * config.train.batch_size / mean:.1f}" for mean in seconds.mean(0)]
     ratios = (seconds[:, 1:] / seconds[:, :1]).T
     spreads = [f"{np.median(r):.2f} ({r.min():.2f} to {r.max():.2f})" for r in ratios]
     blanks = [""] * (6 - 2 * len(contenders))
+    print(case, *speeds, file=sys.stderr)
     return [case, *speeds, *spreads, *blanks, f"{times[:, 0, 1].sum() / seconds[:, 0].sum():.1%}"]
 
 

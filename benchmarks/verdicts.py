@@ -1,6 +1,6 @@
 """How often each rule gives a verdict, on resampled real runs from `table/`.
 
-    python benchmarks/verdicts.py
+    python -m benchmarks.verdicts
 
 A data set's scored images and its runs of `baseline` and `paste` stand for all that there could
 be. Each simulated comparison draws its validation images and its runs from them, with replacement.
@@ -11,12 +11,13 @@ import argparse
 from collections import Counter
 
 import numpy as np
-from table_results import BITS, TABLE, mean_ap
 
+from benchmarks.table_results import BITS, TABLES, mean_ap
 from detaug.detection.evaluation.jackknife import MOST_GROUPS, ap_left_out, mean_of_classes
 from detaug.detection.evaluation.statistics import BETTER, LOOKS, UNCLEAR, paired_gain
 from detaug.detection.reports.tables import ReportTable
 
+TABLE = TABLES / "retinanet"
 FEWEST_RUNS, REUSED = 3, 10  # of each policy; draws of runs for each draw of images
 
 

@@ -3,7 +3,7 @@
 import warnings
 from abc import abstractmethod
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -29,6 +29,7 @@ class AnchorDetector(Detector):
     """A detector with anchors on the levels of a feature pyramid."""
 
     usual_levels: ClassVar[tuple[int, int]] = (3, 7)
+    recordable = True
     takes_any_size = True
 
     @staticmethod
@@ -85,7 +86,8 @@ def _fitted(objects: NDArray[np.float64], levels: range, count: int) -> AnchorSh
 def lay_out(shapes: AnchorShapes, images: Tensor, features: Sequence[Tensor]) -> Anchors:
     """Centre each level's shapes on every cell of its feature map."""
     grids = tuple((level.shape[2], level.shape[3]) for level in features)
-    build = _build if tracing() else _cached
+    may_be_recorded = images.is_cuda and torch.is_grad_enabled()
+    build = _build if tracing() else _kept if may_be_recorded else _cached
     return build(shapes, (images.shape[1], images.shape[2]), grids, images.device)
 
 
@@ -107,3 +109,4 @@ def _build(
 
 
 _cached = lru_cache(maxsize=128)(_build)
+_kept = cache(_build)  # a CUDA graph goes on reading them

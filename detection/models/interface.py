@@ -33,6 +33,7 @@ class Detector(nn.Module, ABC):
     backbone_names: ClassVar[tuple[str, ...]] = ("backbone.body.",)  # within its weights' names
     leaves_weights_unused: ClassVar[bool] = False  # in some steps
     segments: ClassVar[bool] = False  # it learns from masks, and its detections have them
+    recordable: ClassVar[bool] = False  # its step is tensor work alone, so a graph may replay it
     takes_any_size = False  # whether it detects as well in images larger than it was trained on
     nms_iou = 0.5
 

@@ -30,7 +30,8 @@ _IN_FORMAT_1 = ("retinanet", "faster_rcnn", "ssd")
 # These change how a run is carried out, not what it learns.
 INCIDENTAL_KEYS = (
     *("data.path", "data.images", "data.cache_mb", "train.workers", "train.save_seconds"),
-    *("train.timeout_minutes", "train.device", "train.compile", *MEMORY_KEYS),
+    *("train.timeout_minutes", "train.device", "train.compile", "train.cuda_graphs"),
+    *MEMORY_KEYS,
 )
 
 

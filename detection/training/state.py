@@ -17,6 +17,7 @@ from detaug.detection.devices import Compute
 from detaug.detection.models.interface import Detector
 from detaug.detection.training.optimizer import build_optimizer, learning_rate
 from detaug.detection.training.ranks import Ranks
+from detaug.detection.training.replay import Replay
 
 
 class StepResult(NamedTuple):
@@ -51,6 +52,12 @@ class TrainState:
             mode = "reduce-overhead" if settings.compile == "graphs" else None
             torch._dynamo.config.recompile_limit = 256  # one graph for each batch shape
             self._forward = torch.compile(self._forward, dynamic=False, mode=mode)
+        self._loss_names: list[str] = []
+        self._rate = torch.zeros((), device=compute.device)  # where a graph reads it
+        self.replay = None
+        plain = self._forward is model and model.recordable
+        if settings.cuda_graphs and compute.device.type == "cuda" and plain:
+            self.replay = Replay(compute.device)
 
     @property
     def scored(self) -> Detector:
@@ -58,10 +65,11 @@ class TrainState:
         return self.average or self.model
 
     def close(self) -> None:
-        """Let go of the process group before it is destroyed.
+        """Let go of the graphs' memory, and of the process group before it is destroyed.
 
         As its last holder, DDP would wait for gloo's threads while they wait for its GIL.
         """
+        self.replay = None
         if self._parallel:
             self._parallel, self._forward = None, self.model
             gc.collect()
@@ -71,20 +79,37 @@ class TrainState:
         # Dropout follows from the step, so there is no generator state to save.
         self.compute.seed(hash((self.seed, self.step, self.ranks.rank)) % 2**63)
         rate = learning_rate(self.settings, self.step, self.total)
+        if self.replay and len(parts) == 1:
+            self._rate.fill_(rate)
+            values = self.replay(self._recordable_step, parts[0])
+        else:
+            values = self._step(parts, rate)
+        if self.average:
+            decay = min(self.settings.ema, (1 + self.step) / (10 + self.step))
+            with torch.no_grad():
+                torch._foreach_lerp_(self._averaged, self.parameters + self.statistics, 1 - decay)
+        self.step += 1
+        return StepResult(self.step, rate, self._loss_names, values)
+
+    def _step(self, parts: Sequence[Batch], rate: float | Tensor) -> Tensor:
         for group in self.optimizer.param_groups:
             group["lr"] = rate * group["factor"]
         before = torch.cat(self.statistics) if self.statistics else None
-        names, losses = self._accumulate(parts)
+        self._loss_names, losses = self._accumulate(parts)
         broken = self._update(losses)
-        with torch.no_grad():
-            if before is not None:  # a non-finite batch must not reach BatchNorm's statistics
-                kept = torch.where(broken, before, torch.cat(self.statistics))
-                torch._foreach_copy_(self.statistics, kept.split([len(s) for s in self.statistics]))
-            if self.average:
-                decay = min(self.settings.ema, (1 + self.step) / (10 + self.step))
-                torch._foreach_lerp_(self._averaged, self.parameters + self.statistics, 1 - decay)
-        self.step += 1
-        return StepResult(self.step, rate, names, torch.cat([losses, broken[None]]))
+        if before is not None:  # a non-finite batch must not reach BatchNorm's statistics
+            kept = torch.where(broken, before, torch.cat(self.statistics))
+            torch._foreach_copy_(self.statistics, kept.split([len(s) for s in self.statistics]))
+        return torch.cat([losses, broken[None]])
+
+    def _recordable_step(self, batch: Batch) -> Tensor:
+        groups = self.optimizer.param_groups
+        for group in groups:
+            group["capturable"] = torch.cuda.is_current_stream_capturing()
+        values = self._step([batch], self._rate)
+        for group in groups:  # a checkpoint may be resumed on a CPU
+            group.update(lr=0.0, capturable=False)
+        return values
 
     def _accumulate(self, parts: Sequence[Batch]) -> tuple[list[str], Tensor]:
         images = sum(len(part.images) for part in parts)

@@ -5,7 +5,7 @@ import pytest
 
 from detaug.augment import Pool, load, policy_document
 from detaug.augment.sample import Sample
-from detaug.augment.search_space import STRENGTHS, TABLE, policy_at, switches
+from detaug.augment.search_space import STRENGTHS, TABLE, VARIANTS, policy_at, switches
 
 IMAGE = np.random.default_rng(0).integers(0, 256, (48, 64, 3), np.uint8)
 SAMPLE = Sample(IMAGE, np.array([[10, 8, 40, 30]], np.float32), np.array([0]))
@@ -59,6 +59,7 @@ def test_no_decision_is_baseline():
 @pytest.mark.parametrize("name", [name for name in switches() if ":" not in name])
 def test_each_switch_changes_what_the_network_sees(name):
     others = {"rotate": True} if name in ("ellipse_boxes", "off_late") else {}
+    others |= {VARIANTS[name][0]: True} if name in VARIANTS else {}
     assert not same(outputs(others | {name: True}, 0.95), outputs(others, 0.95))
 
 

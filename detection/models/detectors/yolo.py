@@ -44,6 +44,7 @@ class YoloSettings(Section):
 class Yolo(Detector):
     Settings = YoloSettings
     structure = ("convs", "bins")
+    recordable = True
     takes_any_size = True
 
     @classmethod
