@@ -98,7 +98,7 @@ class Draft:
 
     def finish(self) -> Sample:
         """Execute the steps. The result shares no memory with the input."""
-        return Sample.of(self.render(), self.scene.instances[np.arange(len(self.ids))])
+        return Sample.of(self.render(), self.scene.instances.copy())
 
     def _warp(self, step: Warp, op: str) -> None:
         if max(step.size) > MAX_SIDE:

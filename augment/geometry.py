@@ -137,4 +137,9 @@ def intersections(a: NDArray[Any], b: NDArray[Any]) -> NDArray[Any]:
 
 def shared_areas(boxes: NDArray[Any], others: NDArray[Any]) -> NDArray[Any]:
     """The area that each of N boxes has in common with each of M others, as (N, M)."""
-    return areas(intersections(boxes[:, None], others))
+    # With the edges first, NumPy's inner loop runs over the M boxes, not over two coordinates.
+    ours, theirs = boxes.T[:, :, None], np.ascontiguousarray(others.T)[:, None]
+    sides = np.minimum(ours[2:], theirs[2:]) - np.maximum(ours[:2], theirs[:2])
+    width, height = np.maximum(sides, 0)
+    shared: NDArray[Any] = width * height
+    return shared

@@ -21,6 +21,9 @@ class Columns:
     def __getitem__(self, rows: NDArray[Any] | slice) -> Self:
         return type(self)(**{k: own[rows] for k, own in vars(self).items() if own is not None})
 
+    def copy(self) -> Self:
+        return type(self)(**{k: own.copy() for k, own in vars(self).items() if own is not None})
+
     def replace(self, **columns: NDArray[Any] | None) -> Self:
         return type(self)(**vars(self) | columns)
 

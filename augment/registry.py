@@ -138,3 +138,8 @@ def find_op(name: str, where: str = "policy") -> Op:
     if name not in known:
         raise OPS.unknown(name, [*known, *GROUPS], f"{where}: ")
     return known[name]
+
+
+def occasional_zoom(given: Arguments) -> float:
+    """For an op's `scale`: enlarging by half now and then is not worth decoding images larger."""
+    return max(1.0, float(given["scale"][1]) / 1.5)

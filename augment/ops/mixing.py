@@ -19,7 +19,7 @@ from detaug.augment.geometry import (
 )
 from detaug.augment.instances import Instances
 from detaug.augment.parameters import Range, Rgb, Zoom
-from detaug.augment.registry import op
+from detaug.augment.registry import occasional_zoom, op
 from detaug.augment.resample import resample
 from detaug.augment.sample import Image, Sample
 from detaug.augment.scene import Scene
@@ -75,7 +75,7 @@ def mixup(
     return [*grow, Pixels(blend), other.instances.warped(fit)]
 
 
-@op(zoom=lambda given: given["scale"][1], mixes=True)
+@op(zoom=occasional_zoom, mixes=True)
 def scale_and_fill(scene: Scene, rng: Generator, scale: Range[Zoom] = (0.6, 1.2)) -> list[Step]:
     """Scale jitter that fills the padding with other images at the same scale.
 

@@ -14,7 +14,7 @@ from detaug.augment.geometry import Boxes, BoxRule, Rect, Size, areas, shared_ar
 from detaug.augment.instances import Instances
 from detaug.augment.outlines import known, or_boxes, valid, within
 from detaug.augment.parameters import Degrees, Fraction, Length, Range, Zoom
-from detaug.augment.registry import op
+from detaug.augment.registry import occasional_zoom, op
 from detaug.augment.sample import Sample
 from detaug.augment.scene import Scene
 from detaug.augment.steps import Cover, SetBoxes, Step
@@ -22,13 +22,12 @@ from detaug.augment.steps import Cover, SetBoxes, Step
 Count = Annotated[int, Field(ge=0, le=200)]
 
 _PLACES_TRIED = 24
-_FREE_ZOOM = 1.5  # enlarging an object this much is not worth decoding every image larger
 _ANYWHERE = (1.0, 1.0)
 _MOSTLY = 0.7
 
 
 @op(
-    zoom=lambda given: max(1, given["scale"][1] / _FREE_ZOOM),
+    zoom=occasional_zoom,
     mixes=True,
     by_class=lambda given: given["rare_classes"],
 )
@@ -108,7 +107,7 @@ def paste(
     return [*steps, Instances.joined(added)] if added else steps
 
 
-@op(zoom=lambda given: max(1, given["scale"][1] / _FREE_ZOOM), mixes=True, outlines=True)
+@op(zoom=occasional_zoom, mixes=True, outlines=True)
 def copy_paste(
     scene: Scene,
     rng: Generator,
@@ -198,7 +197,7 @@ def _draw_object(scene: Scene, rng: Generator, by_class: float) -> tuple[Sample,
     if by_class and rng.random() < by_class:
         return scene.other_by_class(rng, "paste's rare_classes")
     other = scene.other(rng, "paste")
-    rows = np.flatnonzero(~other.ignored)
+    rows = (~other.ignored).nonzero()[0]
     return (other, int(rows[int(rng.random() * len(rows))])) if len(rows) else None
 
 
@@ -207,7 +206,8 @@ def _held(sample: Sample, row: int, rect: Rect, max_neighbour: float) -> NDArray
     inside = shared_areas(np.array([rect], np.float32), sample.boxes)[0]
     held = inside > max_neighbour * areas(sample.boxes) * ~sample.ignored
     held[row] = True
-    return np.flatnonzero(held)
+    rows: NDArray[np.intp] = held.nonzero()[0]
+    return rows
 
 
 def _emptied(cut: Cut, source: Sample, rng: Generator) -> Cut | None:
@@ -250,8 +250,11 @@ def _places(
         )
         lows.append(low)
         spans.append(high - low + 1)
-    corners = np.floor(rng.random((_PLACES_TRIED, 2)) * spans) + lows
-    return np.concatenate([corners, np.add(corners, size)], axis=1, dtype=np.float32)
+    (x, y), (width, height) = lows, size
+    corners = np.floor(rng.random((_PLACES_TRIED, 2)) * spans)
+    rects = np.concatenate([corners, corners], axis=1, dtype=np.float32)
+    rects += np.array((x, y, x + width, y + height), np.float32)
+    return rects
 
 
 def _gains(rng: Generator, recolour: float) -> NDArray[np.float64]:

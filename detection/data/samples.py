@@ -8,10 +8,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from detaug.augment import Pool, Sample
 from detaug.augment.geometry import Size, scaling
+from detaug.augment.instances import Instances
 from detaug.augment.outlines import moved
 from detaug.detection.data.images.decode import shrunk_size
 from detaug.detection.data.images.shared import SharedImages
 from detaug.detection.data.index import IGNORED, Split
+
+_MOST_REMEMBERED = 5000  # images whose scaled objects are kept, as pasting draws many a step
 
 
 class Samples:
@@ -28,6 +31,7 @@ class Samples:
         labels, ignored = (np.split(c, split.offsets[1:-1]) for c in (split.labels, split.ignored))
         #: Any sample, for operations that mix images.
         self.draw = Pool(self.__getitem__, labels, ignored)
+        self._scaled: dict[int, Instances] = {}
         self.cache: SharedImages | None = None
         sizes = [self.size(index) for index in range(len(split))] if cache_mb or spill else []
         fits = bool(sizes) and 3 * np.prod(sizes, axis=1).sum() <= cache_mb * 2**20
@@ -43,11 +47,18 @@ class Samples:
         return len(self.split)
 
     def __getitem__(self, index: int) -> Sample:
-        image, objects = self.image(index), self.split.objects[self.split.rows(index)]
-        zoom = image.shape[1::-1] / self.split.sizes[index]
-        boxes, labels = objects.boxes * np.tile(zoom, 2), objects.labels.astype(np.int64)
-        outlines = None if objects.outlines is None else moved(objects.outlines, scaling(*zoom))
-        return Sample(image, boxes.astype(np.float32), labels, objects.ignored, masks=outlines)
+        image = self.image(index)
+        if not (own := self._scaled.get(index)):
+            objects = self.split.objects[self.split.rows(index)]
+            zoom = image.shape[1::-1] / self.split.sizes[index]
+            boxes = (objects.boxes * np.tile(zoom, 2)).astype(np.float32)
+            outlines = None if objects.outlines is None else moved(objects.outlines, scaling(*zoom))
+            own = Instances(
+                boxes, objects.labels.astype(np.int64), objects.ignored, outlines=outlines
+            )
+            if len(self._scaled) < _MOST_REMEMBERED:
+                self._scaled[index] = own
+        return Sample.of(image, own.copy())  # a plug-in may write to it
 
     def boxes_only(self) -> "Samples":
         """The same images, for a run that would carry outlines for nothing."""

@@ -61,29 +61,36 @@ class Windows(Pool):
     ) -> tuple[Sample, NDArray[np.intp]]:
         """A window in the shape of `canvas`, most often around one of the image's objects."""
         split = self.samples.split
-        rows = np.flatnonzero(~split.ignored[split.rows(index)])
+        rows = (~split.ignored[split.rows(index)]).nonzero()[0]
         around = len(rows) and rng.random() < _AROUND_AN_OBJECT
-        return self._cut(index, rng, canvas, int(rng.choice(rows)) if around else None)
+        return self._cut(index, rng, canvas, int(rows[rng.integers(len(rows))]) if around else None)
 
     def _cut(
         self, index: int, rng: Generator, canvas: Size | None, row: int | None
     ) -> tuple[Sample, NDArray[np.intp]]:
         """The window, and the rows of the image's objects that it shows."""
-        whole, shape = self.samples[index], np.array(canvas or self._canvases[index])
-        shape = shape * (self._window / shape.max() * max(whole.size) / self._long_sides[index])
-        shape = np.minimum(np.rint(shape).clip(1), whole.size)
-        # Corners reach past the edges and are moved back, or objects there would seldom be seen.
-        low, high = -shape / 4, whole.size - 3 * shape / 4
-        if row is not None:
-            box = whole.boxes[row]
-            low, high = np.sort([box[2:] - shape, box[:2]], axis=0)
-        x, y = np.rint(rng.uniform(low, high).clip(0, whole.size - shape)).astype(int).tolist()
-        width, height = shape.astype(int).tolist()
+        whole, shape = self.samples[index], canvas or self._canvases[index].tolist()
+        zoom = self._window / max(shape) * max(whole.size) / int(self._long_sides[index])
+        box, corner, size = None if row is None else whole.boxes[row].tolist(), [], []
+        for axis, (length, chance) in enumerate(
+            zip(whole.size, rng.random(2).tolist(), strict=True)
+        ):
+            side = min(max(1, round(shape[axis] * zoom)), length)
+            # Corners reach past the edges and are moved back, or objects there are seldom seen.
+            low, high = -side / 4, length - 3 * side / 4
+            if box:
+                low, high = sorted((box[axis + 2] - side, box[axis]))
+            corner.append(round(min(max(low + chance * (high - low), 0), length - side)))
+            size.append(side)
+        (x, y), (width, height) = corner, size
         moved = whole.instances.warped(shift(-x, -y))
         shown = moved.clipped((width, height))
-        share = areas(shown.boxes) / areas(moved.boxes).clip(1e-9)
+        (wide, tall), area = (shown.boxes[:, 2:] - shown.boxes[:, :2]).T, areas(moved.boxes)
+        seen = wide * tall
         # An object that fills the window's width or height can show no more of itself.
-        spans = (shown.boxes[:, 2:] - shown.boxes[:, :2] >= 0.9 * shape).any(1)
-        shown = shown.replace(ignored=shown.ignored | ((share < _ENOUGH_SHOWN) & ~spans))
-        rows = np.flatnonzero((share > 0) | (np.arange(len(share)) == row))
-        return Sample.of(whole.image[y : y + height, x : x + width].copy(), shown[rows]), rows
+        cut_off = (seen < _ENOUGH_SHOWN * area) & (wide < 0.9 * width) & (tall < 0.9 * height)
+        kept = seen > 0
+        if row is not None:
+            kept[row] = True
+        rows, shown = kept.nonzero()[0], shown.replace(ignored=shown.ignored | cut_off)
+        return Sample.of(whole.image[y : y + height, x : x + width], shown[rows]), rows

@@ -10,6 +10,7 @@ from torch.nn import functional
 from torchvision.ops import FrozenBatchNorm2d
 
 from detaug.detection.models.cpu.convolution import FUSED, Geometry, conv2d
+from detaug.detection.models.levels import tracing
 
 
 class FrozenNorm(FrozenBatchNorm2d):  # type: ignore[misc]
@@ -20,10 +21,20 @@ class FrozenNorm(FrozenBatchNorm2d):  # type: ignore[misc]
         self.load_state_dict(norm.state_dict(), strict=False)
         self.act = getattr(norm, "act", nn.Identity())
         self.folded = folded
+        self._kept: tuple[object, tuple[Tensor, Tensor]] | None = None
         # timm takes some families' feature maps from hooks.
         self._forward_hooks, self._forward_pre_hooks = norm._forward_hooks, norm._forward_pre_hooks
 
     def scale_and_shift(self) -> tuple[Tensor, Tensor]:
+        """Kept while training: on a GPU, these would be a sixth of a small detector's kernels."""
+        if tracing() or not torch.is_grad_enabled():
+            return self._computed()
+        stamp = [(values.data_ptr(), values._version) for values in self.buffers(recurse=False)]
+        if not self._kept or self._kept[0] != stamp:
+            self._kept = stamp, self._computed()
+        return self._kept[1]
+
+    def _computed(self) -> tuple[Tensor, Tensor]:
         scale = self.weight * (self.running_var + self.eps).rsqrt()
         return scale, self.bias - self.running_mean * scale
 

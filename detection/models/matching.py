@@ -13,6 +13,7 @@ from detaug.detection.models.boxes import area, centre, extent, intersection, io
 from detaug.detection.models.cpu.sparse import may_hold_any
 
 _OBJECTS_AT_ONCE = 32  # bounds the (batch, objects, anchors) tables in crowded images
+_GPU_TABLE_SIZE = 2**23  # below this, launching a kernel costs more than running it
 _NEAREST_CELLS = 9
 
 
@@ -121,9 +122,11 @@ class _Best:
 
     def chunks(self) -> Iterator[tuple[int, Tensor, Tensor]]:
         """Yield a first row, some objects' (B, G, 4) boxes and their (B, G, N) overlaps."""
-        for start in range(0, self.batch.labels.shape[1], _OBJECTS_AT_ONCE):
-            boxes = self.batch.boxes[:, start : start + _OBJECTS_AT_ONCE]
-            labels = self.batch.labels[:, start : start + _OBJECTS_AT_ONCE, None]
+        fitting = 0 if self.overlap.is_cpu else _GPU_TABLE_SIZE // self.overlap.numel()
+        count = max(_OBJECTS_AT_ONCE, fitting)
+        for start in range(0, self.batch.labels.shape[1], count):
+            boxes = self.batch.boxes[:, start : start + count]
+            labels = self.batch.labels[:, start : start + count, None]
             ignored = labels == IGNORED
             if may_hold_any(ignored):
                 covered = intersection(boxes[:, :, None], self.candidates)
