@@ -1,133 +1,117 @@
-"""Does a searched policy help on images that the search never saw? Prints Markdown tables.
+"""Search each data set, and train the result beside other policies, to score on unseen images.
 
-    python benchmarks/evidence.py DATA --train-size 100 --steps 1000 --out runs/evidence
+    python -m benchmarks.evidence DATA --work runs/evidence
 
-DATA holds the folders bccd, cards, aquarium and voc07_small. Everything goes through the `detaug`
-command, whose searches and comparisons resume: after a stop, run the same line again.
+Start it once for each core. `evidence_runs/plan.yaml` lists the searches and the runs. Each is what
+`detaug search` or `detaug compare` does with the same settings. `evidence_results.py` keeps and
+prints the results.
 """
 
-import argparse
 import json
-import subprocess
-import sys
-from pathlib import Path
-from statistics import fmean
+import shutil
+import time
+from functools import partial
+from itertools import product
+from typing import NamedTuple
 
-from detaug.detection.data.load import read_dataset
-from detaug.detection.data.splits import choose_splits
-from detaug.detection.evaluation.statistics import WORSE
-from detaug.detection.outputs import write
-from detaug.detection.reports.scores import points
-from detaug.detection.reports.tables import ReportTable
+import yaml
 
-# Each set's split that no search sees. The search was designed with bccd's `val`.
-UNSEEN = {"bccd": "test", "cards": "test", "aquarium": "valid", "voc07_small": "val"}
-SOURCE, TARGET = "aquarium", "voc07_small"
-PAPER_GAIN = 0.023
+from benchmarks.evidence_results import EVIDENCE, kept_runs
+from benchmarks.workers import work_through, worker_options
+from detaug.detection import api
+from detaug.detection.config import load_config
+from detaug.detection.data.splits import dealt
+from detaug.detection.devices import choose_compute
+from detaug.detection.evaluation.jackknife import MOST_GROUPS, scores_left_out
+from detaug.detection.experiments.runner.task import Task
+from detaug.detection.trainers.interface import OWN_TRAINER, Job
+from detaug.detection.training.starting import open_data, uses_outlines
+
+_opened = {}
 
 
-def arguments():
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("data", type=Path)
-    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
-    parser.add_argument("--train-size", type=int, required=True, help="or all that a set has")
-    parser.add_argument("--steps", type=int, required=True)
-    parser.add_argument("--recipe", default="quick")
-    parser.add_argument("--budget", default="10")
-    parser.add_argument("--seeds", default="3")
-    parser.add_argument("--sets", nargs="+", choices=UNSEEN, default=list(UNSEEN))
-    parser.add_argument(
-        "--random-on", nargs="*", choices=UNSEEN, help="where `random` runs too (the first set)"
+class Cell(NamedTuple):
+    study: str
+    data: str
+    policy: str  # a preset, `searched`, or `search` for the search itself
+    seed: int
+
+    @property
+    def name(self):
+        return ".".join(map(str, self))
+
+
+def searched_policy(cell, plan, work):
+    name = f"{plan['studies'][cell.study].get('searched_in', cell.study)}.{cell.data}.yaml"
+    return next((p for p in (EVIDENCE / "policies" / name, work / name) if p.exists()), None)
+
+
+def waiting(plan, work):
+    kept = {Cell(*(run[key] for key in Cell._fields)) for run in kept_runs()}
+    for line in plan["runs"]:
+        each = product(line["seeds"], line["policies"], line.get("data", plan["sets"]))
+        for seed, policy, data in each:
+            cell = Cell(line["study"], data, policy, seed)
+            if cell not in kept and (policy != "searched" or searched_policy(cell, plan, work)):
+                yield cell
+
+
+def settings_of(cell, plan, root):
+    study = plan["studies"][cell.study]
+    settings = {"data.path": cell.data} | plan["sets"][cell.data]
+    settings |= study.get("settings", {}) | study.get("sets", {}).get(cell.data, {})
+    places = {key: root / settings[key] for key in settings.keys() & {"data.path", "data.images"}}
+    return settings | places | {"train.workers": 0, "seed": cell.seed}
+
+
+def opened(config):
+    """A process reads and decodes each choice of images once."""
+    if (key := (config.data.model_dump_json(), uses_outlines(config))) not in _opened:
+        _opened[key] = open_data(config)
+    return _opened[key]
+
+
+def search(cell, settings, given):
+    folder = given.work / cell.name
+    found = api.search(load_config("quick", **settings), folder, jobs=given.jobs)
+    shutil.copyfile(folder / "policy.yaml", given.work / f"{cell.study}.{cell.data}.yaml")
+    result = found.to_json()
+    kept = {key: result[key] for key in ("found", "gain", "gain_interval", "trials")}
+    return kept | {"point": found.leader[0]}
+
+
+def train(cell, settings, plan, work):
+    policy = searched_policy(cell, plan, work) if cell.policy == "searched" else cell.policy
+    config = load_config("quick", **settings, augment=str(policy))
+    data = opened(config)
+    trainer = plan["studies"][cell.study].get("trainer", OWN_TRAINER)
+    task = Task(Job(config, data, trainer), work / cell.name, cell.name)
+    metrics, groups = task.run(None), dealt(data.val_sources, MOST_GROUPS)
+    left_out = scores_left_out(data.val, task.detections(), config.eval.metric, groups)["map"][""]
+    kept = {key: metrics[key] for key in ("map", "map50", "mask_map") if metrics.get(key)}
+    return kept | {"images": len(data.train), "left_out": left_out.round(5).tolist()}
+
+
+def run(plan, given, cell):
+    began, settings = time.perf_counter(), settings_of(cell, plan, given.data)
+    result = (
+        search(cell, settings, given)
+        if cell.policy == "search"
+        else train(cell, settings, plan, given.work)
     )
-    parser.add_argument("--out", type=Path, default=Path("runs/evidence"))
-    return parser.parse_intermixed_args()
-
-
-class Evidence:
-    def __init__(self, given):
-        self.given, self.sizes = given, {}
-        for name in given.sets:
-            train, _ = choose_splits(read_dataset(given.data / name), None, UNSEEN[name])
-            self.sizes[name] = min(given.train_size, len(train))
-
-    def detaug(self, command, name, *words):
-        given = self.given
-        line = [
-            *(sys.executable, "-m", "detaug.cli", command, given.recipe),
-            f"data.train_size={self.sizes[name]}",
-            f"train.max_steps={given.steps}",
-            f"data.val_split={UNSEEN[name]}",
-            *given.overrides,
-            *("--data", given.data / name, "--json", *words),
-        ]
-        done = subprocess.run(line, stdout=subprocess.PIPE, check=False)
-        if done.returncode:
-            sys.exit(done.returncode)
-        return json.loads(done.stdout)
-
-    def search(self, name, method):
-        """The policy's file, or None where the search fell back to baseline."""
-        out = self.given.out / name / method
-        words = ("--method", method, "--budget", self.given.budget, "--out", out)
-        return out / "policy.yaml" if self.detaug("search", name, *words)["found"] else None
-
-    def beside_baseline(self, name, policy, command="compare"):
-        """Baseline's row and the policy's. They share a folder, so baseline is trained once."""
-        words = ("--seeds", self.given.seeds, "--out", self.given.out / name / "runs")
-        choice = ("--policy",) if command == "transfer" else ("--augment", "baseline", "--augment")
-        return self.detaug(command, name, *choice, policy, *words)["rows"]
-
-
-def cells(row):
-    if row is None:
-        return ["baseline was returned", "+0.0", "", ""]
-    interval = " to ".join(points(end, "+") for end in row["gain_interval"] or ())
-    return [points(row["map"]), points(row["gain"], "+"), interval, row["verdict"] or ""]
+    result |= {"device": choose_compute().device.type}
+    (given.work / f"{cell.name}.json").write_text(json.dumps(cell._asdict() | result))
+    shutil.rmtree(given.work / cell.name)
+    score = 100 * result.get("map", result.get("gain"))
+    print(f"{cell.name}: {score:.1f} in {time.perf_counter() - began:.0f} s", flush=True)
 
 
 def main():
-    given = arguments()
-    evidence, policies, results = Evidence(given), {}, {}
-    random_on = given.sets[:1] if given.random_on is None else given.random_on
-    for name in given.sets:
-        for method in ["auto", *["random"] * (name in random_on)]:
-            policy = policies[name, method] = evidence.search(name, method)
-            results[name, method] = policy and evidence.beside_baseline(name, policy)[1]
-        results[name, "baseline"], results[name, "v0"] = evidence.beside_baseline(name, "v0")
-
-    def table(title, keys, note=""):
-        header = ["data", "policy", "baseline mAP", "mAP", "gain", "95% interval", "verdict"]
-        rows = [
-            [
-                f"{name}, {evidence.sizes[name]} images",
-                arm,
-                points(results[name, "baseline"]["map"]),
-                *cells(results[name, arm]),
-            ]
-            for name, arm in keys
-        ]
-        return ReportTable(title, header, rows, note, text_columns=2).markdown()
-
-    def mean_gain(arm):
-        return fmean((results[name, arm] or {"gain": 0})["gain"] for name in given.sets)
-
-    worse = [n for n in given.sets if (results[n, "auto"] or {}).get("verdict") == WORSE]
-    targets = (
-        f"Mean gain over {', '.join(given.sets)}: auto {points(mean_gain('auto'), '+')}, "
-        f"v0 {points(mean_gain('v0'), '+')}; the paper's is {points(PAPER_GAIN, '+')}. "
-        f"auto is clearly worse than baseline on {', '.join(worse) or 'none'}."
-    )
-    scale = f"{given.steps} steps, {given.seeds} seeds"
-    keys = [(name, arm) for name in given.sets for arm in ("auto", "v0")]
-    tables = [table(f"Searched policies and v0: {scale}", keys, targets)]
-    if keys := [(n, arm) for n in given.sets if n in random_on for arm in ("auto", "random")]:
-        tables.append(table(f"auto beside random, at budget {given.budget}", keys))
-    if SOURCE in given.sets and TARGET in given.sets:
-        policy, arm = policies[SOURCE, "auto"], f"auto, from {SOURCE}"
-        results[TARGET, arm] = policy and evidence.beside_baseline(TARGET, policy, "transfer")[1]
-        tables.append(table("A policy transferred unchanged", [(TARGET, arm)]))
-    write(given.out / "evidence.md", "\n".join(tables), "evidence")
-    print("\n".join(tables))
+    parser = worker_options(__doc__, "runs/evidence")
+    parser.add_argument("--jobs", type=int, default=1, help="a search's trainings at once")
+    given = parser.parse_args()
+    plan = yaml.safe_load((given.plan or EVIDENCE / "plan.yaml").read_text())
+    work_through(partial(waiting, plan, given.work), partial(run, plan, given), given)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,6 @@ the table's `recipe.yaml` on 64 images, and is scored on other training images: 
 that the evidence is scored on. The table's `plan.yaml` lists the runs.
 """
 
-import argparse
 import csv
 import hashlib
 import json
@@ -17,13 +16,12 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-import cv2
 import numpy as np
-import torch
 import yaml
-from filelock import FileLock, Timeout
+from filelock import FileLock
 
 from benchmarks.table_results import TABLE, matched
+from benchmarks.workers import work_through, worker_options
 from detaug.augment.search_space import policy_at
 from detaug.detection.config import load_config
 from detaug.detection.data.checks.verify import readable
@@ -31,7 +29,6 @@ from detaug.detection.data.load import read_dataset
 from detaug.detection.data.training_data import TrainingData
 from detaug.detection.inference.checkpoints import Checkpoint
 from detaug.detection.inference.predictor import Predictor
-from detaug.detection.processes import keep_freed_memory
 from detaug.detection.training.run import train
 
 # The splits that the table may use. The evidence is scored on the others.
@@ -137,45 +134,14 @@ def run(cell, plan, given):
     print(f"{cell.name}: mAP {100 * kept['map']:.1f} in {kept['seconds']} s, {speed}", flush=True)
 
 
-def finished(cell, given):
-    places = given.work / f"{cell.name}.json", given.table / "images" / f"{cell.name}.npz"
-    return any(path.exists() for path in places)
-
-
-def train_next(given):
-    plan = yaml.safe_load((given.plan or given.table / "plan.yaml").read_text())
-    for cell in planned(plan):
-        if finished(cell, given):
-            continue
-        try:
-            held = FileLock(given.work / f"{cell.name}.lock").acquire(timeout=0)
-        except Timeout:
-            continue
-        with held:
-            if not finished(cell, given):
-                run(cell, plan, given)
-                return True
-    return False
-
-
 def main():
-    def absolute(text):
-        return Path(text).resolve()
-
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("data", type=absolute)
-    parser.add_argument("--work", type=absolute, default="runs/table")
+    parser = worker_options(__doc__, "runs/table")
     parser.add_argument("--table", type=Path, default=TABLE)
-    parser.add_argument("--plan", type=Path, help="in place of the table's own")
-    parser.add_argument("--minutes", type=float, default=np.inf, help="then start no more runs")
     given = parser.parse_args()
-    keep_freed_memory()
-    torch.set_num_threads(1)
-    cv2.setNumThreads(0)
-    given.work.mkdir(parents=True, exist_ok=True)
-    end = time.monotonic() + 60 * given.minutes
-    while time.monotonic() < end and train_next(given):
-        pass
+    plan = yaml.safe_load((given.plan or given.table / "plan.yaml").read_text())
+    kept = {path.stem for path in given.table.glob("images/*")}
+    cells = [cell for cell in planned(plan) if cell.name not in kept]
+    work_through(lambda: cells, lambda cell: run(cell, plan, given), given)
 
 
 if __name__ == "__main__":

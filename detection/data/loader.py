@@ -2,6 +2,7 @@
 
 import gc
 import signal
+import sys
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -22,6 +23,8 @@ from detaug.detection.data.samples import Samples, network_labels
 from detaug.detection.data.windows import Windows
 
 PADDING = -2  # the label of an unused row
+# A forked worker needs no imports, which take seconds.
+_START_METHOD = "fork" if sys.platform == "linux" else "spawn"
 
 
 class Batch(NamedTuple):
@@ -157,6 +160,7 @@ class BatchLoader(Dataset[list[Packed] | str]):
             batch_size=None,
             sampler=range(first, self.total),
             num_workers=workers,
+            multiprocessing_context=_START_METHOD if workers else None,
             pin_memory=device.type == "cuda",
             worker_init_fn=_start_worker,
             generator=torch.Generator(),  # or starting the loader would draw from the global one

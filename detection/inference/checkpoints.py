@@ -49,7 +49,7 @@ class Checkpoint:
         document["seen"] = self.seen and _each_array(asdict(self.seen), torch.from_numpy)
         buffer = io.BytesIO()
         torch.save({"detaug_format": FORMAT, **document}, buffer)
-        write(path, buffer.getbuffer(), "train")
+        write(path, buffer.getvalue(), "train")
 
     @classmethod
     def load(cls, path: Path) -> Self:

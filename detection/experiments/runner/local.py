@@ -21,7 +21,7 @@ from detaug.detection.experiments.runner.base import Runner, RunOptions, Submit
 from detaug.detection.experiments.runner.board import Board
 from detaug.detection.experiments.runner.task import Metrics, Task
 from detaug.detection.machine import usable_cores, usable_memory
-from detaug.detection.processes import ChildSetup
+from detaug.detection.processes import GRACE_SECONDS, ChildSetup
 from detaug.detection.trainers.interface import Cost, Job, find_trainer
 
 log = logging.getLogger(__name__)
@@ -132,7 +132,13 @@ def _start_worker(setup: ChildSetup, places: Any, reports: Any) -> None:
 
 
 def _in_a_worker(task: Task) -> Metrics:
-    return task.run(partial(_report, _reports, task.folder.name))
+    try:
+        return task.run(partial(_report, _reports, task.folder.name))
+    except KeyboardInterrupt:  # a pool that has lost a worker waits for the rest to end themselves
+        leaving = threading.Timer(GRACE_SECONDS, os._exit, [1])
+        leaving.daemon = True
+        leaving.start()
+        raise
 
 
 def _report(reports: Any, name: str, share: float) -> None:

@@ -118,8 +118,8 @@ def test_spawned_loading_processes_give_the_same_weights(
 ):
     config = config.updated({"augment": "paste"})
     train(config, tmp_path / "none")
-    spawning = partial(loader.DataLoader, multiprocessing_context="spawn", timeout=120)
-    monkeypatch.setattr(loader, "DataLoader", spawning)
+    monkeypatch.setattr(loader, "_START_METHOD", "spawn")
+    monkeypatch.setattr(loader, "DataLoader", partial(loader.DataLoader, timeout=120))
     train(config.updated({"train.workers": 1}), tmp_path / "spawned")
     same_weights(tmp_path / "none", tmp_path / "spawned")
 

@@ -233,7 +233,7 @@ def test_contradictions_are_refused_by_place(table, change, message, document, r
         (lambda content: content, "utf-16"),
         (lambda content: content.replace("cat", "chèvre").replace("chèvreeg", "categ"), "cp1252"),
         (lambda content: content.replace("categories", "classes"), "utf-8"),
-        (lambda content: '{"info":' + "[" * 10**5 + "]" * 10**5 + "," + content[1:], "utf-8"),
+        (lambda content: '{"info":' + "[" * 10**6 + "]" * 10**6 + "," + content[1:], "utf-8"),
     ],
 )
 def test_damaged_split_is_an_error_not_an_absent_split(damage, encoding, document, tmp_path):
