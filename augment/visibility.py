@@ -99,8 +99,7 @@ class _Grids:
 
     @property
     def shares(self) -> NDArray[np.float64]:
-        shares: NDArray[np.float64] = self._seen.sum(axis=1) / len(_GRID)
-        return shares
+        return np.asarray(self._seen.mean(axis=1), np.float64)
 
     def add(self, boxes: Boxes) -> None:
         self._points = np.concatenate([self._points, _spread(boxes)])

@@ -90,12 +90,16 @@ def sha256(text):
     return hashlib.sha256(text.encode()).hexdigest()
 
 
+def point_of(words):
+    """The search's switches, with any strength last."""
+    point = {word: True for word in words if isinstance(word, str)}
+    return point | ({} if words[-1] in point else {"strength": words[-1]})
+
+
 def policy_named(name, plan):
-    """A plan gives a preset's name, a policy, or the search's switches with any strength last."""
-    policy = plan["policies"][name]
-    if isinstance(policy, list):
-        point = {word: True for word in policy if isinstance(word, str)}
-        return policy_at(point | ({} if policy[-1] in point else {"strength": policy[-1]}), name)
+    """A plan gives a preset's name, a policy, or a list of switches."""
+    if isinstance(policy := plan["policies"][name], list):
+        return policy_at(point_of(policy), name)
     return policy if isinstance(policy, str) else {"name": name} | policy
 
 

@@ -13,7 +13,7 @@ STRIDE = 32
 def fitted(sizes: ArrayLike, image_size: ArrayLike) -> NDArray[np.int64]:
     """Scale (..., 2) widths and heights so that the long side is `image_size`."""
     sizes = np.asarray(sizes)
-    scaled: NDArray[np.float64] = np.multiply(sizes, image_size) / sizes.max(-1, keepdims=True)
+    scaled: NDArray[np.float64] = sizes * np.asarray(image_size) / sizes.max(-1, keepdims=True)
     return np.rint(scaled).clip(min=1).astype(np.int64)
 
 

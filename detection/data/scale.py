@@ -89,14 +89,14 @@ class Scale:
 
     def long_sides(self, sizes: ArrayLike) -> NDArray[np.int64]:
         """For (..., 2) image sizes, the long sides that they are scaled to."""
-        files = np.max(sizes, axis=-1)
+        files = np.asarray(sizes).max(axis=-1)
         if self.absolute:
             return np.asarray(np.rint(files * self.zoom).clip(self.input_px), np.int64)
         return np.full(np.shape(files), self.long_side)
 
     def closer_sides(self, sizes: ArrayLike) -> NDArray[np.int64]:
         """The same, if an image far larger than any in training has more objects, not larger."""
-        files, usual = np.max(sizes, axis=-1), self.long_sides(sizes)
+        files, usual = np.asarray(sizes).max(axis=-1), self.long_sides(sizes)
         if not self.usual_px:
             return usual
         closer = np.rint(files * self.zoom).astype(np.int64)

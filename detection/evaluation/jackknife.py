@@ -59,8 +59,8 @@ def ap_left_out(hits: NDArray[np.bool_], owners: Integers, objects: Integers, st
     """
     count, total = len(objects), int(hits.sum())
     next_hit = hits.cumsum() - hits
-    seen = np.bincount(next_hit * count + owners, minlength=(total + 1) * count)
-    seen = seen.reshape(-1, count)[:total].cumsum(0)
+    between = np.bincount(next_hit * count + owners, minlength=(total + 1) * count)
+    seen = between.reshape(-1, count)[:total].cumsum(0)
     kept = owners[hits][:, None] != np.arange(count)
     recalled, left = kept.cumsum(0), objects.sum() - objects
     precision = kept * recalled / (seen.sum(1, keepdims=True) - seen).clip(1)
@@ -68,7 +68,8 @@ def ap_left_out(hits: NDArray[np.bool_], owners: Integers, objects: Integers, st
     reached = recalled / left.clip(1)
     if steps:
         reached = (recalled * steps // left.clip(1) + (recalled > 0)) / (steps + 1)
-    return np.where(left > 0, (best * np.diff(reached, axis=0, prepend=0)).sum(0), np.nan)
+    aps: Floats = (best * np.diff(reached, axis=0, prepend=0)).sum(0)
+    return np.where(left > 0, aps, np.nan)
 
 
 def mean_of_classes(table: Floats) -> Floats:

@@ -116,9 +116,9 @@ def _nearest(
         whole = box_areas(ours) if crowd else box_areas(ours) + box_areas(theirs) - shared
         if outlines is not None and shapes is not None:
             near = shared > 0
-            ours, theirs = outlines[active[near]], shapes[candidates[near]]
-            shared[near] = shapely.area(shapely.intersection(ours, theirs))
-            whole[near] = shapely.area(ours) + (not crowd) * (shapely.area(theirs) - shared[near])
+            drawn, true = outlines[active[near]], shapes[candidates[near]]
+            shared[near] = shapely.area(shapely.intersection(drawn, true))
+            whole[near] = shapely.area(drawn) + (not crowd) * (shapely.area(true) - shared[near])
         overlap = np.divide(shared, whole, out=np.zeros(len(active)), where=shared > 0)
         better = overlap > overlaps[active]
         nearest[active[better]], overlaps[active[better]] = candidates[better], overlap[better]

@@ -25,7 +25,7 @@ class FirstLook:
     def is_enough(self) -> bool:
         """Whether it shows a usual image's objects at their usual size, beyond doubt."""
         sure = self.found[self.found.scores >= SURE]
-        return (
+        return bool(
             self.closer_zoom >= _FAR * self.zoom
             and self._is_usual(sure)
             # Where sizes vary widely, the largest objects shrink to the usual size.

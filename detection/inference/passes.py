@@ -62,7 +62,9 @@ class Passes:
         usual, closer = self.scale.long_sides(sizes), self.detail(sizes)
         plain = (usual == closer) & ((usual <= self.largest_pass) | (self.tile == "off"))
         rows, ask = np.flatnonzero(plain), (min_score, limit)
-        found = self._whole(lambda n: read(rows[n]), sizes[rows], usual[rows], *ask, advance, share)
+        found = self._whole(
+            lambda n: read(int(rows[n])), sizes[rows], usual[rows], *ask, advance, share
+        )
         parts = [found.replace(images=rows[found.images]).outlined()]
         for index in np.flatnonzero(~plain)[share].tolist():
             found = self._large(read(index), sizes[index], usual[index], closer[index], *ask)
@@ -146,7 +148,7 @@ class Passes:
         # A tile that holds several usual images may hold their objects too.
         crowd = max(100, 4 * self.scale.objects) * max(1, sides[0].prod() / self.scale.long_side**2)
         each = limit if len(sides) == 1 else min(limit, round(crowd))
-        found = self._whole(tile, sides, sides.max(1), min_score, each)
+        found = self._whole(tile, sides, sides.max(1).astype(np.int64), min_score, each)
         back = np.tile(size / shape, 2)
         whole = whole and whole.replace(boxes=whole.boxes / back)
         found = grid.merged(found, whole, self.model.nms_iou)[:limit]

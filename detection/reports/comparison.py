@@ -14,6 +14,7 @@ from detaug.detection.evaluation.statistics import (
     spread,
 )
 from detaug.detection.experiments.comparison import Comparison, Row, model_name
+from detaug.detection.reports.headlines import schedule
 from detaug.detection.reports.scores import points
 from detaug.detection.reports.tables import ReportTable
 
@@ -68,8 +69,7 @@ def setting_of(comparison: Comparison) -> str:
     config = row.arm.config
     return (
         f"Detector: {model_name(config, comparison.trainer)}. Schedule: "
-        f"{counted(row.runs[0].steps, 'step')} of {counted(config.train.batch_size, 'image')} at "
-        f"{config.data.image_size} px, from {counted(len(row.train), 'training image')}."
+        f"{schedule(config, row.runs[0].steps)}, from {counted(len(row.train), 'training image')}."
     )
 
 

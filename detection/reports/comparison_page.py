@@ -149,7 +149,7 @@ def sample_pictures(row: Row) -> list[str]:
     view = TrainingView(split.as_needed_by(pipeline.document), pipeline, scale, square=True)
     labelled = np.flatnonzero(np.diff(split.offsets))
     pictures = []
-    for image in labelled[:: max(1, len(labelled) // _SAMPLES)][:_SAMPLES]:
+    for image in labelled[:: max(1, len(labelled) // _SAMPLES)][:_SAMPLES].tolist():
         sample = view.draw(image, [image])[0].finish()
         pixels = cv2.resize(sample.image, (_SAMPLE_PX, _SAMPLE_PX), interpolation=cv2.INTER_AREA)
         boxes = sample.boxes * _SAMPLE_PX / sample.size[0]

@@ -9,6 +9,7 @@ from detaug.augment.errors import InputError
 from detaug.detection.evaluation.results_file import results_json
 from detaug.detection.experiments.evaluate import Evaluation
 from detaug.detection.outputs import require_writable, write
+from detaug.detection.reports.headlines import schedule
 from detaug.detection.reports.scores import headline, score_tables
 from detaug.detection.reports.tables import ReportTable
 
@@ -45,7 +46,8 @@ def write_evaluation(folder: Path, evaluations: Sequence[Evaluation], checkpoint
 
     tables = evaluation_tables(evaluations)
     markdown = "\n".join(table.markdown() for table in tables)
-    texts = markdown, _spreadsheet(evaluations).csv(), explanation_page(evaluations, tables)
+    page = explanation_page(evaluations, tables, " ".join(map(_setting, evaluations[:checkpoints])))
+    texts = markdown, _spreadsheet(evaluations).csv(), page
     files: dict[Path, str | bytes] = {
         folder / name: text for name, text in zip(_REPORTS, texts, strict=True)
     }
@@ -54,6 +56,14 @@ def write_evaluation(folder: Path, evaluations: Sequence[Evaluation], checkpoint
     for path, content in files.items():
         write(path, content, "eval")
     log.info(f"Wrote {', '.join(path.name for path in files)} in {folder}.")
+
+
+def _setting(evaluation: Evaluation) -> str:
+    from detaug.detection.inference.checkpoints import Checkpoint  # results files need no torch
+
+    saved = Checkpoint.load(evaluation.source)
+    model = f"{saved.architecture.arch}, {saved.architecture.backbone}"
+    return f"{evaluation.name}: {model}, trained for {schedule(saved.config, saved.step)}."
 
 
 def _results_paths(folder: Path, count: int) -> list[Path]:

@@ -29,10 +29,13 @@ _PICTURE_PX = 420
 _RECALLS = np.linspace(0, 1, 101)
 
 
-def explanation_page(evaluations: Sequence[Evaluation], tables: Sequence[ReportTable]) -> str:
+def explanation_page(
+    evaluations: Sequence[Evaluation], tables: Sequence[ReportTable], subtitle: str
+) -> str:
     return render(
         "explanation.html",
         title=f"Scores on {', '.join(dict.fromkeys(images_title(e.split) for e in evaluations))}",
+        subtitle=subtitle,
         tables=tables,
         curves=_curves(evaluations),
         max_classes=MAX_CLASSES,
@@ -57,7 +60,7 @@ def _curves(evaluations: Sequence[Evaluation]) -> str:
 
 def _sampled(precision: NDArray[np.float64], objects: int) -> NDArray[np.float64]:
     reached = np.arange(1, len(precision) + 1) / objects
-    return np.append(precision, 0)[np.searchsorted(reached, _RECALLS)]
+    return np.asarray(np.append(precision, 0)[np.searchsorted(reached, _RECALLS)])
 
 
 def _detector(evaluation: Evaluation) -> dict[str, Any]:
@@ -146,7 +149,12 @@ def _mistakes(result: Mistakes, classes: Sequence[str]) -> ReportTable:
     )
     guessed = np.bincount(result.guesses[result.guesses != NOTHING], minlength=len(classes))
     rows = [
-        [name, *map(str, row), _share(row[0], guesses), _share(row[0], row[:3].sum())]
+        [
+            name,
+            *map(str, row),
+            _share(int(row[0]), int(guesses)),
+            _share(int(row[0]), int(row[:3].sum())),
+        ]
         for name, row, guesses in zip(classes, counts.T, guessed, strict=True)
         if row.any() or guesses
     ]

@@ -1,9 +1,11 @@
-"""Name the data that a page is about, for a reader who did not run the command."""
+"""Name the data and the schedule that a page is about, for a reader who did not run the command."""
 
 import os
 import re
 from pathlib import Path
 
+from detaug.detection.config import Config
+from detaug.detection.data.checks.findings import counted
 from detaug.detection.data.index import Split
 
 _GENERIC = re.compile(
@@ -23,3 +25,8 @@ def data_title(path: Path) -> str:
 def images_title(split: Split) -> str:
     """The same, for the folder that holds all of a split's images."""
     return data_title(Path(os.path.commonpath([Path(p).resolve() for p in split.paths.tolist()])))
+
+
+def schedule(config: Config, steps: int) -> str:
+    batch = counted(config.train.batch_size, "image")
+    return f"{counted(steps, 'step')} of {batch} at {config.data.image_size} px"

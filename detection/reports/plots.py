@@ -120,7 +120,7 @@ def count_plot(
         for row, column in np.argwhere(counts):
             colour = "white" if shares[row, column] > 0.55 else "black"
             text = str(counts[row, column])
-            axes.text(column, row, text, color=colour, ha="center", va="center", size=8)
+            axes.text(int(column), int(row), text, color=colour, ha="center", va="center", size=8)
         axes.set_yticks(range(len(rows)), [_label(name, 20) for name in rows])
         axes.set_xticks(range(len(columns)), [_label(name, 20) for name in columns], rotation=90)
         axes.set(xlabel=xlabel, ylabel=ylabel)

@@ -78,14 +78,21 @@ def _confirmed(outcome: SearchResult) -> list[str]:
             f"The best ({summary(point)}) scored {figures}. It is in {outcome.leaders_file}.",
         ]
     else:
-        clear = gain.verdict == BETTER
-        claim = "is better than baseline" if clear else "is ahead of baseline, but not clearly"
+        claim = "is ahead of baseline, but not clearly"
+        if gain.verdict == BETTER:
+            claim = "is better than baseline"
+        elif gain.mean <= 0:
+            claim = "is kept for its trials and its record elsewhere, but was not confirmed"
         sentences = [
             f"The searched policy {claim}: {figures}.",
             f"It is baseline with {summary(point)}.",
             "Measure it on the validation split, which the search never saw: run the same "
             "command with --verify.",
         ]
+    if (fair := outcome.gain_after_choosing) is not None:
+        sentences.insert(
+            1, f"Allowing for having chosen the best finalist, expect {points(fair, '+')}."
+        )
     if guessed := [name for name in point if name in outcome.untested]:
         sentences.append(f"No trial used {' or '.join(guessed)}, so that choice is the prior's.")
     if max(np.mean(row.maps) for row in outcome.confirmation.rows) < words.UNTRAINED_MAP:
@@ -100,10 +107,10 @@ def confirmation_table(outcome: SearchResult) -> ReportTable:
         f"{counted(plan.seeds, 'fresh seed')}"
     )
     note = (
-        f"Out of 100. Each seed is scored on about {len(outcome.folds.parts[1]):,} images of "
+        f"Out of 100. Each seed is scored on about {len(outcome.folds.parts[-1]):,} images of "
         f"{split.name} that it did not train on and that no trial was scored on. An interval "
-        "covers the luck of seeds and of those images, not other data or longer training. A "
-        "policy is kept if its mean gain is above zero, so a kept gain is optimistic."
+        "covers the luck of seeds and of those images, not other data or longer training. The "
+        "finalists were chosen before these runs."
     )
     return replace(words.summary_table(outcome.confirmation), title=title, note=note)
 
@@ -157,26 +164,28 @@ def search_page(outcome: SearchResult) -> str:
 
 
 def _progress(outcome: SearchResult) -> str:
-    rewards = 100 * np.array([outcome.result(slot)["reward"] for slot in outcome.plan.trial_slots])
+    rewards = 100 * np.array(outcome.trial_gains)
     numbers = np.arange(len(rewards))
     lines = {
         "each trial": Line(numbers, rewards),
         "best so far": Line(numbers, np.maximum.accumulate(rewards)),
-        "baseline (trial 0)": Line(numbers[[0, -1]], rewards[[0, 0]]),
+        "baseline": Line(numbers[[0, -1]], rewards[[0, 0]]),
     }
-    return line_plot({"": lines}, "trial", "held-out mAP")
+    return line_plot({"": lines}, "trial", "gain in held-out mAP")
 
 
 def _trials_table(outcome: SearchResult) -> ReportTable:
-    slots = outcome.plan.trial_slots
-    ranked = sorted(slots, key=lambda slot: -outcome.result(slot)["reward"])
+    slots, gains = outcome.plan.trial_slots, outcome.trial_gains
+    ranked = sorted(range(len(slots)), key=lambda number: -gains[number])
     rows = [
         [
-            str(slots.index(slot)),
-            summary(outcome.entries[slot].point),
-            points(outcome.result(slot)["reward"]),
+            str(number),
+            summary(outcome.entries[slots[number]].point),
+            points(outcome.result(slots[number])["reward"]),
+            points(gains[number], "+"),
         ]
-        for slot in ranked[:_LISTED_TRIALS]
+        for number in ranked[:_LISTED_TRIALS]
     ]
     note = f"The best {_LISTED_TRIALS}; --json lists all." * (len(slots) > _LISTED_TRIALS)
-    return ReportTable("Trials, best first", ["trial", "policy", "held-out mAP"], rows, note, 2)
+    header = ["trial", "policy", "held-out mAP", "gain"]
+    return ReportTable("Trials, best first", header, rows, note, 2)

@@ -107,7 +107,7 @@ class Ultralytics:
         with _library() as library:
             model = _keep_threads(library.YOLO(existing(folder / WEIGHTS, "the run's weights")))
             for batch in np.split(np.arange(len(split)), range(_BATCH, len(split), _BATCH)):
-                images = [cv2.cvtColor(read(index), cv2.COLOR_RGB2BGR) for index in batch]
+                images = [cv2.cvtColor(read(int(index)), cv2.COLOR_RGB2BGR) for index in batch]
                 for index, result in zip(batch, model.predict(images, **options), strict=True):
                     own = result.boxes.cpu().numpy()
                     boxes = own.xyxyn * np.tile(split.sizes[index], 2).astype(float)

@@ -7,7 +7,6 @@ from contextlib import closing
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from detaug.detection.data.loader import BatchLoader
@@ -82,7 +81,7 @@ class Loop:
 
     def _save_if_due(self, due: bool, stopping: bool) -> None:
         due |= time.monotonic() - self._saved_at >= self.template.config.train.save_seconds
-        due, stopping = np.any(self.state.ranks.gather((due, stopping)), axis=0)
+        due, stopping = map(any, zip(*self.state.ranks.gather((due, stopping)), strict=True))
         if due or stopping:
             self._save(LAST)
             self._saved_at = time.monotonic()

@@ -132,7 +132,7 @@ def decoded_images(config: Config, data: TrainingData) -> Samples:
     """Images that windows are cut from are decoded once, even if they must wait on disk."""
     scale = data.scale(config.data)
     sides = decoded_sides(data.train.sizes, scale, load(config.augment).max_zoom)
-    large = bool(scale.window) and data.train.sizes.max() > _QUICK_TO_DECODE_PX
+    large = bool(scale.window and data.train.sizes.max() > _QUICK_TO_DECODE_PX)
     return data.samples(sides, training=True, spill=large)
 
 

@@ -4,14 +4,17 @@ import shutil
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import yaml
+from PIL import Image
 
 from detaug.augment import policy_document
 from detaug.augment.search_space import policy_at, switches
 from detaug.detection.config import load_config
 from detaug.detection.experiments.runner.task import Task
 from detaug.detection.experiments.search.folds import Folds
+from detaug.detection.experiments.search.result import SearchResult
 from detaug.detection.training import run as training
 from detaug.detection.training.state import TrainState
 
@@ -169,6 +172,47 @@ def test_a_finalist_that_loses_gives_baseline(search, pretend, tmp_path, method)
     policy = policy_document(tmp_path / "policy.yaml")
     assert policy | {"description": "", "provenance": {}} == policy_at({}, "baseline")
     assert policy_document(tmp_path / "finalist-1.yaml")["sub_policies"]
+
+
+@pytest.mark.parametrize(("gain", "kept"), [(0.05, True), (-0.05, False)])
+def test_a_small_set_is_searched_on_two_folds_and_confirmed_on_the_others(
+    search, pretend, tmp_path, monkeypatch, gain, kept
+):
+    pretend(gain)
+    run, tasks = Task.run, []
+    monkeypatch.setattr(Task, "run", lambda task, sink: tasks.append(task) or run(task, sink))
+    result = json.loads(search(tmp_path, "--budget", 10, "--json").out)
+    scored = {task.folder: frozenset(task.job.data.val.paths) for task in tasks}
+    trials = [task for task in tasks if task.start]
+    assert all(scored[task.start] == scored[task.folder] for task in trials)
+    assert [t["fold"] for t in result["trials"]] == [n % 2 for n in range(len(trials))]
+    assert [t["point"] for t in result["trials"][:2]] == [{}, {}]
+    confirming = {scored[task.folder] for task in tasks if "confirmation" in task.label}
+    parts = [*{scored[task.folder] for task in trials}, *confirming]
+    assert (len(parts), sum(map(len, parts))) == (4, len(frozenset.union(*parts)))
+    assert (result["found"], result["spent"] <= 10) == (kept, True)
+
+
+def test_the_best_of_equal_finalists_is_not_credited_with_its_luck():
+    rng, printed, raw = np.random.default_rng(0), [], []
+    for maps in rng.normal(0.4, 0.02, (400, 4, 6)):
+        rows = [SimpleNamespace(maps=own) for own in maps]
+        result = SimpleNamespace(confirmation=SimpleNamespace(rows=rows))
+        printed.append(SearchResult.gain_after_choosing.fget(result))
+        raw.append((maps[1:] - maps[0]).mean(1).max())
+    assert abs(np.mean(printed)) < 0.002 < 0.005 < np.mean(raw)
+
+
+def test_a_fixed_camera_is_noticed(search, pretend, shapes, tmp_path):
+    pretend(0.05)
+    data = shutil.copytree(shapes, tmp_path / "data")
+    for path in data.glob("train/*.jpg"):
+        picture = Image.open(path)
+        Image.blend(
+            picture, Image.radial_gradient("L").resize(picture.size).convert("RGB"), 0.7
+        ).save(path)
+    assert "fixed camera" in search(tmp_path / "a", "--data", data).err
+    assert "fixed camera" not in search(tmp_path / "b").err
 
 
 def test_a_plugin_op_that_pays_is_found(search, detaug, pretend, tmp_path, own_registry):

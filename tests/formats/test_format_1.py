@@ -76,10 +76,10 @@ def test_a_finished_search_gives_its_result(detaug, stored, steps):
     now, then = json.loads(detaug(*command, "--json").out), stored("search.json")
     for result in (now, then):
         del result["policy"]["provenance"]["made_by"]
-    for name in now.pop("untested"):
-        del then["effects"][name]
+    # The effects are estimated afresh, with today's prior.
+    assert {*now.pop("effects"), *now.pop("untested")} == set(then.pop("effects"))
     assert (now.pop("finalists"), now.pop("verification")) == (["finalist-1.yaml"], None)
-    # The last digit of the regression depends on the linear algebra library.
+    assert not any([now.pop("gain_after_choosing"), *(t.pop("fold") for t in now["trials"])])
     now, then = (
         json.loads(json.dumps(r), parse_float=lambda x: round(float(x), 12)) for r in (now, then)
     )
@@ -92,4 +92,4 @@ def test_a_stopped_search_keeps_its_trials(detaug, stored):
     result = detaug(*command, "--out", "stopped-search")
     assert "2/8 trial" not in result.err and "4/8 trial" in result.err
     now, then = json.loads(result.out)["trials"], stored("search.json")["trials"]
-    assert now[:2] == then[:2] and [t["point"] for t in now] == [t["point"] for t in then]
+    assert now[:2] == [trial | {"fold": 0} for trial in then[:2]] and len(now) == len(then)

@@ -155,7 +155,7 @@ def same_pixels(pairs: Pairs, ours: Split, theirs: Split, probes: Probes) -> Pai
 
 
 def _close(*images: NDArray[np.uint8]) -> bool:
-    size = np.min([image.shape[1::-1] for image in images], axis=0).tolist()
+    size = [min(image.shape[axis] for image in images) for axis in (1, 0)]
     greys = (cv2.cvtColor(image, cv2.COLOR_RGB2GRAY) for image in images)
     one, other = (
         cv2.blur(cv2.resize(g, size, interpolation=cv2.INTER_AREA), (5, 5)) for g in greys

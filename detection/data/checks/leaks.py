@@ -38,7 +38,7 @@ def report_shared_sources(dataset: Dataset, train: Split, val: Split, findings: 
     links = related(dataset, both, names, Fingerprints.of(both, dataset.probes))
     leaders = np.array(components(len(both), *links.values()))[len(train) :]
     if len(shared := np.flatnonzero(leaders < len(train))):
-        pair = val.path(int(shared[0])), train.path(leaders[shared[0]])
+        pair = val.path(int(shared[0])), train.path(int(leaders[shared[0]]))
         example = f"{pair[0].name} with {pair[1].name}"
         message = (
             f"{len(shared):,} of the {counted(len(val), 'image')} of {val.name!r} share a photo or "

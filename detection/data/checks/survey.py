@@ -76,7 +76,7 @@ def _try_choosing(dataset: Dataset, image_size: int, findings: Findings) -> None
 
 def thin_boxes(split: Split, image_size: int, min_side_px: float = 1, zoom: ArrayLike = 1) -> str:
     """Say how many boxes training will drop as too thin, and refuse if that is all of them."""
-    sides = scaled_sides(split, np.multiply(image_size, zoom))
+    sides = scaled_sides(split, image_size * np.asarray(zoom))
     if not (thin := len(thin_sides := sides[sides < min_side_px])):
         return ""
     enough = np.ceil(image_size * 2 * min_side_px / np.quantile(thin_sides, _MANY) / 32) * 32

@@ -1,7 +1,8 @@
-"""The default method: a factorial experiment over families of operations.
+"""The default method: start from what won elsewhere, and test what is still in doubt here.
 
-Each trial switches on several families at once. The finalist is what a regression over all the
-trials expects to be best, which need not be a trial that was run.
+Trials come in rounds. Before each, a regression over all trials so far gives the contenders: the
+best policy in each of many worlds that agree with them. The round's trials are those that best
+tell the contenders apart. The finalist is the expected best, which need not have been a trial.
 """
 
 from collections.abc import Sequence
@@ -11,38 +12,56 @@ import numpy as np
 
 from detaug.augment.search_space import STRENGTHS, Point, switches
 from detaug.detection.evaluation.statistics import Gain
-from detaug.detection.experiments.search.effects import Array, Design, Effects, priors
+from detaug.detection.experiments.search.design import Array, Design
+from detaug.detection.experiments.search.effects import Effects, tamed
 from detaug.detection.experiments.search.method import History, most_helpful_first, rewards
+from detaug.detection.experiments.search.prior import KnownSet, prior
+from detaug.detection.experiments.search.traits import Traits
 
-_CANDIDATES, _WORLDS, _MOST_SWITCHES = 512, 64, 6
+_WORLDS, _NEIGHBOURS, _CHANGES = 64, 8, 2  # of each contender; switches changed in a neighbour
+_ROUNDS, _SMALLEST_ROUND = 4, 4
+_RARELY = 0.05  # a switch in a smaller share of the contenders is dropped
+_WORTH_IT = 0.1  # in units: what a switch must add, since each slows the loading
+_NEVER_ALONE = ("ellipse_boxes", "off_late", "paste_many", "paste_varied")
 
 
 class Auto:
-    def __init__(self, seed: int, trials: int, without: Sequence[str] = ()) -> None:
-        self.seed, self.switches = seed, [name for name in switches() if name not in without]
-        self.design: list[Point] = [{}]
-        self.doubt = Effects(*priors(self.switches))
+    def __init__(
+        self,
+        seed: int,
+        trials: int,
+        folds: int = 1,
+        traits: Traits | None = None,
+        known: Sequence[KnownSet] = (),
+        without: Sequence[str] = (),
+    ) -> None:
+        self.seed, self.folds, self.switches = seed, folds, switches()
+        self.offered = ~np.isin(self.switches, without)
+        self.prior = prior(self.switches, traits or Traits(), known)
+        self.round = max(_SMALLEST_ROUND, -(-(trials - folds) // _ROUNDS))
+        self._rounds: dict[tuple[float, ...], list[Point]] = {}  # by the rewards before each
 
-    def propose(self, number: int, history: History) -> Point:
-        """No trial waits for another's reward: in simulation, adapting to them gained nothing."""
-        while len(self.design) <= number:
-            latest = Design.of(self.switches, self.design[-1:])
-            self.doubt = self.doubt.expecting(latest.features(trial=True)[0])
-            self.design.append(self._most_telling())
-        return self.design[number]
+    def propose(self, number: int, history: History) -> Point | None:
+        place = (number - self.folds) % self.round
+        first = number - place
+        # Alone, baseline's trials teach nothing, so the first round does not wait for them.
+        earlier = {n: history[n] for n in range(first * (first > self.folds)) if n in history}
+        if first > self.folds and len(rewards(earlier)) < first:
+            return None
+        if (key := tuple(rewards(earlier).values())) not in self._rounds:
+            self._rounds[key] = self._next_round(first, earlier)
+        return self._rounds[key][place]
 
     def finalists(self, history: History, count: int) -> list[Point]:
         """The expected best, then each time the one that adds most to the best of those chosen."""
         effects = self.effects(history)
         worlds = effects.draws(_WORLDS, np.random.default_rng(self.seed))
-        worlds += effects.mean - worlds.mean(0)
         leaders = self._best(np.vstack([effects.mean, worlds]))
         points = [leaders.point(row) for row in range(len(leaders.on))]
-        points += [
-            {name: True} for name in self.switches if name not in ("ellipse_boxes", "off_late")
-        ]
+        points += [{name: True} for name in self._names() if name not in _NEVER_ALONE]
         points = [point for point in points if point]
-        gains = Design.of(self.switches, points).features(trial=False) @ worlds.T
+        design = Design.of(self.switches, points)
+        gains = design.gains() @ worlds.T - _WORTH_IT * design.on.sum(1, keepdims=True)
         chosen: list[Point] = []
         best = np.full(_WORLDS, -np.inf)
         for _ in range(count):
@@ -52,44 +71,57 @@ class Auto:
             best = np.maximum(best, gains[row])
         return chosen
 
+    def allowance(self, history: History, point: Point, seeds: int) -> float:
+        """The loss in confirmation that would just outweigh what was expected of a finalist."""
+        effects = self.effects(history)
+        mean, deviation = effects.of(Design.of(self.switches, [point]).gains()[0])
+        noise = 2 * (effects.noise * effects.unit) ** 2 / seeds  # the variance of a confirmed gain
+        return max(0.0, mean) * noise / deviation**2
+
     def importance(self, history: History) -> dict[str, Gain]:
-        """Each switch's effect in a trial, averaged over the trials' other switches."""
-        effects, gains = self.effects(history), {}
+        """Each tested switch's effect in a trial, averaged over the trials' other switches."""
+        effects, gains, untested = self.effects(history), {}, self.untested(history)
         tried = Design.of(self.switches, [trial.point for trial in history.values()])
-        for name, column in zip(self.switches, np.eye(len(self.switches), dtype=bool), strict=True):
+        for name in (name for name in self._names() if name not in untested):
+            column = np.equal(self.switches, name)
             on, off = (replace(tried, on=np.where(column, v, tried.on)) for v in (True, False))
-            change = effects.unit * (on.features(trial=True) - off.features(trial=True)).mean(0)
-            mean = float(change @ effects.mean)
-            margin = 1.96 * float(change @ effects.covariance @ change) ** 0.5
-            gains[name] = Gain(mean, (mean - margin, mean + margin))
-        return most_helpful_first(
-            {k: v for k, v in gains.items() if k not in self.untested(history)}
-        )
+            mean, deviation = effects.of((on.rewards(0) - off.rewards(0)).mean(0))
+            gains[name] = Gain(mean, (mean - 1.96 * deviation, mean + 1.96 * deviation))
+        return most_helpful_first(gains)
 
     def untested(self, history: History) -> list[str]:
         """The switches of which only the prior speaks."""
         used = {name for trial in history.values() for name in trial.point}
-        return [name for name in self.switches if name not in used]
+        return [name for name in self._names() if name not in used]
 
     def effects(self, history: History) -> Effects:
         known = rewards(history)
         tried = Design.of(self.switches, [history[number].point for number in known])
-        return Effects.fit(tried, list(known.values()))
+        folds = np.array(list(known), int) % self.folds
+        scores = tamed(np.array(list(known.values())), folds)
+        return self.prior.given(tried.rewards(folds.tolist()), scores) if known else self.prior
 
-    def _most_telling(self) -> Point:
-        """The trial that most reduces the doubt about all policies' gains (I-optimality)."""
-        rng = np.random.default_rng([self.seed, len(self.design)])
-        shape = (_CANDIDATES, len(self.switches))
-        order = rng.random(shape).argsort(1)
-        # More families at once would tell more, but only while their effects add up.
-        on = order < rng.integers(1, _MOST_SWITCHES, (_CANDIDATES, 1), endpoint=True)
-        strength = STRENGTHS[1 + len(self.design) % 2]  # the weakest would hardly show in a trial
-        candidates = Design(self.switches, on, np.full(_CANDIDATES, strength))
-        x, gains = candidates.features(trial=True), candidates.features(trial=False)
-        lever = self.doubt.covariance @ x.T
-        learned = (np.cov(gains.T) @ lever * lever).sum(0)
-        spread = (x.T * lever).sum(0) + self.doubt.noise**2
-        return candidates.point(int((learned / spread).argmax()))
+    def _names(self) -> list[str]:
+        return [name for name, offered in zip(self.switches, self.offered, strict=True) if offered]
+
+    def _next_round(self, first: int, earlier: History) -> list[Point]:
+        """Each trial is the one that most reduces the doubt about the contenders' gains."""
+        rng, doubt = np.random.default_rng([self.seed, first]), self.effects(earlier)
+        for fold in range(0 if earlier else self.folds):
+            doubt = doubt.expecting(Design.of(self.switches, [{}]).rewards(fold)[0])
+        contenders = self._best(doubt.draws(_WORLDS, rng))
+        alive = contenders.on.mean(0) >= _RARELY
+        on = contenders.on.repeat(_NEIGHBOURS, 0)
+        on = (on ^ (rng.random(on.shape) < _CHANGES / max(1, alive.sum()))) & alive
+        candidates = Design(self.switches, on, rng.choice(STRENGTHS, len(on)))
+        spread, points = np.cov(contenders.gains().T), []
+        for number in range(first, first + self.round):
+            x = candidates.rewards(number % self.folds)
+            lever = doubt.covariance @ x.T
+            learned = (spread @ lever * lever).sum(0) / ((x.T * lever).sum(0) + doubt.noise**2)
+            points.append(candidates.point(row := int(learned.argmax())))
+            doubt = doubt.expecting(x[row])
+        return points
 
     def _best(self, worlds: Array) -> Design:
         """Climb from `baseline`, one switch at a time, at each strength in each world."""
@@ -97,12 +129,12 @@ class Auto:
         strength = np.tile(STRENGTHS, len(worlds))
         coefficients = np.repeat(worlds, len(STRENGTHS), 0)
         on = np.zeros((count, width), bool)
-        moves = np.eye(width + 1, width, -1, bool)  # the first is to stay
+        moves = np.eye(width + 1, width, -1, bool) & self.offered  # the first is to stay
         while True:
             options = on[:, None] ^ moves
             nearby = Design(self.switches, options.reshape(-1, width), strength.repeat(width + 1))
-            x = nearby.features(trial=False).reshape(count, width + 1, -1)
-            gains = np.einsum("nmf,nf->nm", x, coefficients)
+            x = nearby.gains().reshape(count, width + 1, -1)
+            gains = np.einsum("nmf,nf->nm", x, coefficients) - _WORTH_IT * options.sum(2)
             if not (move := gains.argmax(1)).any():
                 break
             on ^= moves[move]

@@ -28,7 +28,7 @@ def try_plugins(split: Split, image_size: int) -> None:
         if not name.startswith(PLUGIN_PREFIX):
             continue
         pipeline = load({"steps": [step | {"probability": 1}]}, image_size)
-        for draw, image in enumerate(images.repeat(_DRAWS)):
+        for draw, image in enumerate(images.repeat(_DRAWS).tolist()):
             try:
                 pipeline.run(samples[image], np.random.default_rng(draw), others=samples.draw)
             except Exception as error:

@@ -22,10 +22,11 @@ from detaug.detection.training.starting import inherited_images
 
 FOLDS = 4
 MOST_HELD_OUT = 1000
+_ENOUGH_TO_SCORE = 100  # images
 
 
 class Folds:
-    """Part 0 gives the rewards. Finalists are scored on the others, which did not choose them."""
+    """The first parts give the rewards. Finalists are scored on others, which did not choose."""
 
     def __init__(self, config: Config, format_1: bool = False, outlines: bool = False) -> None:
         settings, self._seen = config.data, None if format_1 else inherited_images(config)
@@ -37,9 +38,14 @@ class Folds:
         )
         self.data = lru_cache(maxsize=2)(self._data)  # few sets of decoded images at a time
 
-    def confirming(self, round_: int) -> int:
+    @property
+    def wanted_for_trials(self) -> int:
+        """Two parts where one is small, if two others are left to confirm on."""
+        return 2 if len(self.parts) == FOLDS and len(self.parts[0]) < _ENOUGH_TO_SCORE else 1
+
+    def confirming(self, round_: int, for_trials: int) -> int:
         """The part that a round of confirmation is scored on."""
-        return 1 + round_ % (len(self.parts) - 1)
+        return for_trials + round_ % (len(self.parts) - for_trials)
 
     def _data(self, part: int) -> TrainingData:
         dataset, scored = self._dataset, self.parts[part]

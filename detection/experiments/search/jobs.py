@@ -26,7 +26,7 @@ _FIRST_SEED = 1000
 
 @dataclass(frozen=True)
 class SearchJobs:
-    """Slot 0 trains `baseline` to the end, and every trial goes on from it on one shared seed.
+    """A start trains `baseline` to the end, and trials go on from it on one shared seed.
 
     That start has fitted the training images, so a policy is judged by whether it helps the
     detector to generalise, not by how much it slows the first steps. A confirmation trains from
@@ -40,15 +40,16 @@ class SearchJobs:
     options: RunOptions
 
     @cached_property
-    def start(self) -> Task:
-        return self.task(0, {})
+    def starts(self) -> list[Task]:
+        return [self.task(slot, {}) for slot in range(self.plan.starts)]
 
     def task(self, slot: int, point: Point) -> Task:
         plan, trial = self.plan, slot in self.plan.trial_slots
-        seed, part, validations = int(trial), 0, 1
-        if slot in plan.confirming_slots:
+        seed, part, validations = int(trial), slot % plan.starts, 1
+        if confirms := slot in plan.confirming_slots:
             round_, _ = plan.confirming(slot)
-            seed, part, validations = 2 + round_, self.folds.confirming(round_), plan.validations
+            part = self.folds.confirming(round_, plan.starts)
+            seed, validations = 2 + round_, plan.validations
         changes = {
             "augment": policy_at(point, "candidate" if point else "baseline"),
             "seed": (self.config.seed + _FIRST_SEED + seed) % 2**32,
@@ -60,17 +61,17 @@ class SearchJobs:
             self.folds.data(part),
             self.options.trainer,
             share=(plan.trial_steps if trial else plan.steps) / plan.full_steps,
-            after=checksum_of(self.start.job.identity) if trial else None,
+            after=checksum_of(self.starts[part].job.identity) if trial else None,
             devices=self.options.devices,
         )
-        kind = "trial" if trial else "confirmation" if slot else "shared start"
+        kind = "trial" if trial else "confirmation" if confirms else "shared start"
         label = f"{slot + 1}/{len(plan.slots)} {kind} ({summary(point)})"
         # Two slots may hold one job, and each deletes its folder when it is done.
         folder = self.folder / f"slot{slot + 1}-{checksum_of(job.identity)}"
         if not trial:
             return Task(job, folder, label, plan.cost(slot))
         measure = partial(with_reward, plan.views)
-        return Task(job, folder, label, plan.cost(slot), self.start.folder, measure)
+        return Task(job, folder, label, plan.cost(slot), self.starts[part].folder, measure)
 
     def result(self, slot: int, point: Point, task: Task, metrics: Future[Metrics]) -> Metrics:
         """A policy that wrecks training has lost; `baseline` doing so is a fault of the recipe."""

@@ -16,7 +16,7 @@ class Trial:
     reward: float | None  # higher is better; None while it is being trained
 
 
-History = Mapping[int, Trial]  # by number. Trial 0 is `baseline`, on the seed that all share.
+History = Mapping[int, Trial]  # by number. Each fold's first is `baseline`.
 
 
 class Method(Protocol):

@@ -11,32 +11,35 @@ TRIAL_SHARE = 0.25  # of the schedule
 _FEWEST_TRIALS = 2
 _MOST_SEEDS = 6
 _BUDGET_FOR_A_SEED, _BUDGET_FOR_A_FINALIST, _MOST_FINALISTS = 5, 25, 3
+_BUDGET_FOR_TWO_STARTS = 10
 _FORWARD_SHARE = 1 / 3  # of the work of a training step
 
 
 @dataclass(frozen=True, slots=True)
 class Plan:
-    """Slot 0 trains the shared start; then come the trials, then confirmation seed by seed."""
+    """The first slots train the shared starts; then come trials, then confirmation by seed."""
 
     budget: float
     unit: float  # the work of one full training and its validations, in training steps
     full_steps: int  # of the recipe
     steps: int  # of the shared start and of each confirming run
     trial_steps: int
-    trials: int  # the first is `baseline`
+    trials: int  # they take the starts in turn, and the first on each is `baseline`
     finalists: int
     seeds: int
     scoring_steps: float  # one pass over the held-out images, in training steps
     validations: int  # in a confirming run
     views: int  # passes over the held-out images after a trial
+    starts: int = 1  # each holds out another part of the images
 
     @property
     def trial_slots(self) -> range:
-        return range(1, 1 + self.trials)
+        return range(self.starts, self.starts + self.trials)
 
     @property
     def confirming_slots(self) -> range:
-        return range(1 + self.trials, 1 + self.trials + self.seeds * (1 + self.finalists))
+        first = self.trial_slots.stop
+        return range(first, first + self.seeds * (1 + self.finalists))
 
     @property
     def slots(self) -> range:
@@ -49,7 +52,8 @@ class Plan:
     def cost(self, slot: int) -> float:
         if slot in self.trial_slots:
             return (self.trial_steps + self.views * self.scoring_steps) / self.unit
-        return (self.steps + self.scoring_steps * (self.validations if slot else 1)) / self.unit
+        scorings = 1 if slot < self.starts else self.validations
+        return (self.steps + self.scoring_steps * scorings) / self.unit
 
     @property
     def total(self) -> float:
@@ -57,7 +61,12 @@ class Plan:
 
 
 def plan_search(
-    budget: float, full_steps: int, held_out_batches: float, validations: int, views: int = 1
+    budget: float,
+    full_steps: int,
+    held_out_batches: float,
+    validations: int,
+    views: int = 1,
+    starts: int = 1,
 ) -> Plan:
     """Give about two fifths of a small budget to confirmation, and the rest to exploring."""
     if not 1 <= budget <= MAX_BUDGET:
@@ -80,6 +89,7 @@ def plan_search(
         scoring,
         validations,
         views,
+        starts if budget >= _BUDGET_FOR_TWO_STARTS else 1,
     )
     trials = int((budget - plan.total) * unit / (trial_steps + views * scoring))
     if trials < _FEWEST_TRIALS + finalists - 1:

@@ -1,10 +1,13 @@
 """What a finished search found, and the policy that it hands over."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import metadata
 from statistics import fmean
 from typing import Any
+
+import numpy as np
 
 from detaug.augment import policy_document
 from detaug.augment.policies import Document
@@ -12,7 +15,7 @@ from detaug.augment.search_space import PLUGIN_PREFIX, Point, policy_at, summary
 from detaug.detection.config import Config
 from detaug.detection.data.splits import fingerprint
 from detaug.detection.evaluation.scores import Scores
-from detaug.detection.evaluation.statistics import Gain
+from detaug.detection.evaluation.statistics import WORSE, Gain
 from detaug.detection.experiments.arms import Arm
 from detaug.detection.experiments.comparison import Comparison, Row, Run, data_name, model_name
 from detaug.detection.experiments.search.folds import Folds
@@ -32,8 +35,9 @@ class SearchResult:
     plan: Plan
     entries: dict[int, Slot]  # every slot, finished
     importance: dict[str, Gain]  # what each family or op did to a trial's mAP
-    untested: list[str]  # the switches that no trial used
     trainer: str
+    untested: Sequence[str] = ()  # the switches that no trial used
+    allowance: float = 0.0  # the loss in confirmation that the trials and the prior outweigh
     verification: Verification | None = None
 
     def result(self, slot: int) -> dict[str, Any]:
@@ -67,7 +71,24 @@ class SearchResult:
 
     @property
     def found(self) -> bool:
-        return self.leader[1].mean > 0
+        gain = self.leader[1]
+        return gain.mean > -self.allowance and gain.verdict != WORSE
+
+    @property
+    def gain_after_choosing(self) -> float | None:
+        """The best of several is partly lucky, so each seed judges the other seeds' choice."""
+        baseline, *finalists = (np.array(row.maps) for row in self.confirmation.rows)
+        if len(finalists) < 2 or len(baseline) < 2:
+            return None
+        gains = np.array(finalists) - baseline
+        chosen = (gains.sum(1, keepdims=True) - gains).argmax(0)
+        return float(gains[chosen, np.arange(len(baseline))].mean())
+
+    @property
+    def trial_gains(self) -> list[float]:
+        """Each trial's reward, less that of `baseline` on the same images."""
+        rewards = [self.result(slot)["reward"] for slot in self.plan.trial_slots]
+        return [reward - rewards[n % self.plan.starts] for n, reward in enumerate(rewards)]
 
     @cached_property
     def policy(self) -> Document:
@@ -144,6 +165,7 @@ class SearchResult:
             "found": self.found,
             "gain": gain.mean,
             "gain_interval": gain.interval,
+            "gain_after_choosing": self.gain_after_choosing,
             "verdict": gain.verdict,
             "protocol": self.config.eval.metric,
             "policy": self.policy,
@@ -156,13 +178,17 @@ class SearchResult:
                 name: {"mean": effect.mean, "interval": effect.interval}
                 for name, effect in self.importance.items()
             },
-            "untested": self.untested,
+            "untested": list(self.untested),
             "finalists": list(self.finalist_files),
             "verification": verified
             and verified.comparison.to_json()
             | {"model": str(verified.model), "report": str(verified.comparison.report)},
             "trials": [
-                {"point": self.entries[slot].point, **self.result(slot)}
+                {
+                    "point": self.entries[slot].point,
+                    **self.result(slot),
+                    "fold": slot % self.plan.starts,
+                }
                 for slot in self.plan.trial_slots
             ],
         }

@@ -4,7 +4,7 @@ import json
 import logging
 from collections.abc import Callable
 from contextlib import closing, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from typing import Any
 from detaug.augment.errors import InputError, suggest
 from detaug.augment.search_space import SINCE_FORMAT_2, WITH_OUTLINES, Point, unsearchable_plugins
 from detaug.detection.config import Config
+from detaug.detection.data.checks.findings import counted
 from detaug.detection.experiments.runner.base import Runner, RunOptions, open_runner
 from detaug.detection.experiments.runner.task import Task
 from detaug.detection.experiments.search.auto import Auto
@@ -23,10 +24,12 @@ from detaug.detection.experiments.search.jobs import SearchJobs
 from detaug.detection.experiments.search.method import Method
 from detaug.detection.experiments.search.plan import FULL_LENGTH_BUDGET, Plan, plan_search
 from detaug.detection.experiments.search.ppo import PPO
+from detaug.detection.experiments.search.prior import known_sets
 from detaug.detection.experiments.search.random import Random
 from detaug.detection.experiments.search.result import SearchResult, history_of
 from detaug.detection.experiments.search.reward import view_count
 from detaug.detection.experiments.search.store import Slot, Store
+from detaug.detection.experiments.search.traits import Traits
 from detaug.detection.outputs import delete, require_folder, write
 from detaug.detection.trainers.interface import OWN_TRAINER
 from detaug.detection.training.folder import METRICS, locked
@@ -57,18 +60,16 @@ def search(
         format_1 = bool(before) and before.get("format") == 1
         offered = method == "auto" and options.trainer == OWN_TRAINER and not format_1
         folds = Folds(config, format_1, offered or uses_outlines(config))
-        plan = _plan(config, folds, budget)
+        plan = _plan(config, folds, budget, method == "auto" and not format_1)
         identity = identify(config, folds, method, budget, options.trainer)
         require_same(before or identity, identity, str(out), "Choose another --out.")
-        chooser = METHODS[method](config.seed, plan.trials)
-        if isinstance(chooser, Auto):
-            split, size = folds.split, config.data.image_size
-            try_plugins(split if uses_outlines(config) else split.with_columns(outlines=None), size)
-            outlined = offered and split.has_outlines and plugins_carry_outlines(split, size)
-            without = SINCE_FORMAT_2 * format_1 + WITH_OUTLINES * (not outlined)
-            chooser = Auto(config.seed, plan.trials, without)
+        chooser = (
+            _auto(config, folds, plan, offered, format_1)
+            if method == "auto"
+            else METHODS[method](config.seed, plan.trials)
+        )
         jobs = SearchJobs(config, folds, plan, out / "work", options)
-        seconds = runner.try_out(jobs.start.job).seconds_per_step * plan.unit
+        seconds = runner.try_out(jobs.starts[0].job).seconds_per_step * plan.unit
         _mention_what_is_left_out(config, method, plan)
         with locked(out):
             if not (out / IDENTITY).exists():
@@ -81,9 +82,25 @@ def search(
                 require_same(store.identity(identity), identity, f"the study {study!r}", remedy)
                 slots = Schedule(jobs, chooser, store).work(runner, seconds)
     history = history_of(slots, plan)
-    untested = chooser.untested(history) if isinstance(chooser, Auto) else []
     effects = chooser.importance(history)
-    return SearchResult(method, config, folds, plan, slots, effects, untested, options.trainer)
+    result = SearchResult(method, config, folds, plan, slots, effects, options.trainer)
+    if not isinstance(chooser, Auto):
+        return result
+    # A search of format 1 has already handed over its policy, by confirmation alone.
+    allowance = 0 if format_1 else chooser.allowance(history, result.leader[0], plan.seeds)
+    return replace(result, untested=chooser.untested(history), allowance=allowance)
+
+
+def _auto(config: Config, folds: Folds, plan: Plan, outlines: bool, format_1: bool) -> Auto:
+    split, size = folds.split, config.data.image_size
+    try_plugins(split if uses_outlines(config) else split.with_columns(outlines=None), size)
+    outlined = outlines and split.has_outlines and plugins_carry_outlines(split, size)
+    without = SINCE_FORMAT_2 * format_1 + WITH_OUTLINES * (not outlined)
+    if (traits := Traits.of(folds.data(0), config.data)).fixed_camera:
+        log.info(
+            "The images look alike, as from a fixed camera, so moving them is less likely to help."
+        )
+    return Auto(config.seed, plan.trials, plan.starts, traits, known_sets(split.classes), without)
 
 
 @dataclass
@@ -98,16 +115,18 @@ class Schedule:
 
     def work(self, runner: Runner, seconds: float) -> dict[int, Slot]:
         """Finish every slot. One full training takes so many `seconds`."""
-        plan, start = self.jobs.plan, self.jobs.start.folder
+        plan, starts = self.jobs.plan, [task.folder for task in self.jobs.starts]
         self.slots = slots = self.store.finished()
-        if not (start / METRICS).exists() and not slots.keys() >= set(plan.trial_slots):
-            slots.pop(0, None)  # the trials need its weights, which are not here
+        for slot, start in enumerate(starts):
+            if not (start / METRICS).exists() and not slots.keys() >= set(plan.trial_slots):
+                slots.pop(slot, None)  # the trials need its weights, which are not here
         left = [slot for slot in plan.slots if slot not in slots]
         work = sum(map(plan.cost, left))
         log.info(
-            f"A budget of {plan.budget:g} trainings: 1 shared start, {plan.trials} trials of "
-            f"{plan.trial_steps:,} steps, and {len(plan.confirming_slots)} confirming runs of "
-            f"{plan.steps:,}. {len(slots)} of {len(plan.slots)} finished earlier. "
+            f"A budget of {plan.budget:g} trainings: {counted(plan.starts, 'shared start')}, "
+            f"{plan.trials} trials of {plan.trial_steps:,} steps, and "
+            f"{len(plan.confirming_slots)} confirming runs of {plan.steps:,}. "
+            f"{len(slots)} of {len(plan.slots)} finished earlier. "
             f"Expected time, one run at a time: {timedelta(seconds=round(seconds * work))}."
         )
         with closing(runner.run(self._next_task, len(left), work)) as ends:
@@ -118,8 +137,8 @@ class Schedule:
                 self.store.record(slot, point, result)
                 slots[slot] = Slot(point, json.loads(json.dumps(result)))
                 log.info(f"{task.label}: held-out mAP {100 * result['reward']:.1f}")
-                delete(task.folder.glob("*") if slot else (), "train")
-        delete(start.glob("*"), "train")
+                delete(task.folder.glob("*") if slot >= plan.starts else (), "train")
+        delete([path for start in starts for path in start.glob("*")], "train")
         return slots
 
     def _next_task(self) -> Task | None:
@@ -134,12 +153,13 @@ class Schedule:
         plan, slots = self.jobs.plan, self.slots
         finished = {number for number, slot in slots.items() if slot.result}
         history, confirming = history_of(slots, plan), plan.confirming_slots
-        if 0 not in slots:
-            return 0, {}
+        if (start := next((s for s in range(plan.starts) if s not in slots), None)) is not None:
+            return start, {}
         free = next((slot for slot in plan.trial_slots if slot not in slots), None)
-        if free and 0 in finished:
+        if free and free % plan.starts in finished:
             number = plan.trial_slots.index(free)
-            if (point := self.method.propose(number, history) if number else {}) is not None:
+            point = {} if number < plan.starts else self.method.propose(number, history)
+            if point is not None:
                 return free, point
         for slot in (slot for slot in confirming if slot not in slots):
             _, arm = plan.confirming(slot)
@@ -154,10 +174,11 @@ class Schedule:
         return None
 
 
-def _plan(config: Config, folds: Folds, budget: float) -> Plan:
-    steps = config.train.steps(len(folds.split))
+def _plan(config: Config, folds: Folds, budget: float, across_folds: bool) -> Plan:
+    steps, views = config.train.steps(len(folds.split)), view_count(len(folds.parts[0]))
     held_out = max(map(len, folds.parts)) / config.train.batch_size
-    return plan_search(budget, steps, held_out, config.eval.times, view_count(len(folds.parts[0])))
+    starts = folds.wanted_for_trials if across_folds else 1
+    return plan_search(budget, steps, held_out, config.eval.times, views, starts)
 
 
 def _earlier_identity(out: Path) -> Any:

@@ -117,7 +117,7 @@ def _check_shared(one: RawSplit, other: RawSplit, findings: Findings) -> None:
     few, many = small.split, large.split
     _, here, there = np.intersect1d(few.paths, many.paths, return_indices=True)
     differing = sum(
-        not np.array_equal(few.boxes[few.rows(a)], many.boxes[many.rows(b)])
+        not np.array_equal(few.boxes[few.rows(int(a))], many.boxes[many.rows(int(b))])
         for a, b in zip(here, there, strict=True)
     )
     if differing > len(small.split) / 2:
@@ -189,7 +189,7 @@ def _draft(
     rows = np.flatnonzero((owners >= 0) & (labels >= 0))
     rows = rows[np.argsort(owners[rows], kind="stable")]
     counts = np.bincount(owners[rows], minlength=len(images))
-    check_crowding(counts.max(), file, f"image {images[counts.argmax()].id!r}")
+    check_crowding(int(counts.max()), file, f"image {images[counts.argmax()].id!r}")
     sizes = np.nan_to_num([(image.width or 0, image.height or 0) for image in images])
     crowd = _crowds(file, annotations, findings)
     difficult = np.array([a.ignore or False for a in annotations], bool)
