@@ -113,9 +113,7 @@ def _opacity(pixels: Image, solid: Edges, shape: Shape) -> Opacity:
     height, width, _ = pixels.shape
     left, top, right, bottom = solid
     x, y = (np.arange(0.5, length, dtype=np.float32) for length in (width, height))
-    across = np.minimum(np.minimum(x / max(left, 0.5), x[::-1] / max(width - right, 0.5)), 1)
-    down = np.minimum(np.minimum(y / max(top, 0.5), y[::-1] / max(height - bottom, 0.5)), 1)
-    opacity: Opacity = down[:, None] * across
+    opacity: Opacity = _fade(y, top, height - bottom)[:, None] * _fade(x, left, width - right)
     if shape in ("box", "outline"):
         return opacity
     u, v = (2 * x - left - right) / (right - left), (2 * y - top - bottom) / (bottom - top)
@@ -125,7 +123,15 @@ def _opacity(pixels: Image, solid: Edges, shape: Shape) -> Opacity:
         kept = 1 + (1 - radius) / fade
     else:
         kept = np.maximum(_unlike_the_rim(pixels), 1 + 4 * (_CORE - radius))
-    return np.asarray(np.minimum(opacity, np.maximum(kept, 0)), np.float32)
+    return np.asarray(kept.clip(0, opacity), np.float32)
+
+
+def _fade(places: Opacity, before: float, after: float) -> Opacity:
+    """Along one axis: rising over the margin `before`, and falling over the margin `after`."""
+    rising, falling = places / max(before, 0.5), places[::-1] / max(after, 0.5)
+    lower = np.minimum(rising, falling)
+    fade: Opacity = np.minimum(lower, 1)
+    return fade
 
 
 def _unlike_the_rim(pixels: Image) -> Opacity:

@@ -139,7 +139,8 @@ def shared_areas(boxes: NDArray[Any], others: NDArray[Any]) -> NDArray[Any]:
     """The area that each of N boxes has in common with each of M others, as (N, M)."""
     # With the edges first, NumPy's inner loop runs over the M boxes, not over two coordinates.
     ours, theirs = boxes.T[:, :, None], np.ascontiguousarray(others.T)[:, None]
-    sides = np.minimum(ours[2:], theirs[2:]) - np.maximum(ours[:2], theirs[:2])
+    sides = np.minimum(ours[2:], theirs[2:])
+    sides -= np.maximum(ours[:2], theirs[:2])
     width, height = np.maximum(sides, 0)
     shared: NDArray[Any] = width * height
     return shared

@@ -24,7 +24,7 @@ _TRUNCATE = -0.49  # added before OpenCV rounds, since the published operations 
 
 
 def _levels(values: ArrayLike) -> Levels:
-    return np.minimum(np.maximum(values, 0), 255).astype(np.uint8)
+    return np.asarray(values).clip(0, 255).astype(np.uint8)
 
 
 def equalized(image: Image) -> Levels:

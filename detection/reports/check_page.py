@@ -97,11 +97,13 @@ def _group(group: list[Finding], pictures: _Pictures | None, data: Path) -> dict
 
 
 def _sizes(dataset: Dataset, image_size: int) -> str:
-    edges, lines = 2 ** np.arange(-0.25, np.log2(image_size) + 0.5, 0.5), {}
+    powers, lines = np.arange(-0.25, np.log2(image_size) + 0.5, 0.5), dict[str, Line]()
+    edges, middles = np.exp2(powers), np.exp2(powers[1:] - 0.25)
     for name, split in dataset.splits.items():
         if len(sides := scaled_sides(split, image_size)):
             counts = np.histogram(sides.clip(1, image_size), edges)[0]
-            lines[name] = Line(np.sqrt(edges[1:] * edges[:-1]), 100 * counts / len(sides))
+            percent = counts * (100 / len(sides))
+            lines[name] = Line(middles, percent)
     ticks = [2**power for power in range(int(np.log2(image_size)) + 1)]
     return (
         line_plot({"": lines}, "shorter side, px", "% of objects", log_ticks=ticks) if lines else ""

@@ -98,4 +98,5 @@ def _every_object_once(split: Split, images: list[int]) -> NDArray[np.int64]:
 def _ious(box: NDArray[np.float64], boxes: NDArray[np.float64]) -> NDArray[np.float64]:
     shared = areas(intersections(box, boxes))
     whole = areas(box) + areas(boxes) - shared
-    return np.asarray(np.divide(shared, whole, out=np.zeros(len(boxes)), where=shared > 0))
+    ious: NDArray[np.float64] = shared / whole.clip(1e-12)
+    return ious

@@ -121,7 +121,9 @@ def look_alike(
         near = np.einsum("ij,ij->i", coarse[0], coarse[1][b]) >= 1 - _ALIKE[0] ** 2
         found.append(rows[0][near] * len(theirs) + rows[1][b[near]])
     pairs = np.column_stack(np.divmod(np.unique(np.concatenate(found)), len(theirs)))
-    pairs = pairs[pairs[:, 0] < pairs[:, 1]] if ours is theirs else pairs
+    if ours is theirs:
+        first, second = pairs.T
+        pairs = pairs.compress(first < second, axis=0)
     differences, agree = np.empty((len(pairs), 2), np.float32), np.empty(len(pairs), bool)
     for start in range(0, len(pairs), _PAIRS_AT_ONCE):
         part = slice(start, start + _PAIRS_AT_ONCE)
@@ -137,7 +139,8 @@ def look_alike(
     for side, prints in enumerate((ours, theirs)):
         scenes = others.ravel() if ours is theirs else others[:, side]
         lookalikes = np.bincount(scenes, minlength=len(prints))
-        doubtful = doubtful[lookalikes[doubtful[:, side]] <= _MOST_LOOKALIKES]
+        counts = lookalikes.take(doubtful[:, side])
+        doubtful = doubtful.compress(counts <= _MOST_LOOKALIKES, axis=0)
     return pairs[alike & agree], doubtful
 
 

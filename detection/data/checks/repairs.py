@@ -22,7 +22,9 @@ def repair(raw: RawSplit, findings: Findings) -> RawSplit:
     split, owners = raw.split, raw.split.owners
     sizes = _sizes(raw, findings)
     known = _throughout(sizes > 0)[owners]
-    limits = np.tile(np.where(known[:, None], sizes[owners], 1 if raw.relative else np.inf), 2)
+    own, unknown = sizes[owners], 1.0 if raw.relative else np.inf
+    extents = np.where(known[:, None], own, unknown)
+    limits = np.tile(extents, 2)
     written = split.boxes * limits if raw.relative else split.boxes
     boxes = written.clip(0, limits)
 

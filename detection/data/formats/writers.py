@@ -141,8 +141,9 @@ def write_voc(folder: Path, classes: Sequence[str], image: Labelled) -> None:
     root, objects = Element("annotation"), image.objects
     add(root, "filename", Path(image.name).name)
     add(root, "size", {"width": image.size[0], "height": image.size[1], "depth": 3})
-    lows = np.minimum(np.rint(objects.boxes[:, :2]), np.subtract(image.size, 1))
-    boxes = np.hstack([lows, np.maximum(np.rint(objects.boxes[:, 2:]), lows + 1)]).astype(int)
+    boxes, (width, height) = objects.boxes.round().astype(int), image.size
+    boxes[:, :2] = boxes[:, :2].clip(max=(width - 1, height - 1))
+    boxes[:, 2:] = boxes[:, 2:].clip(min=boxes[:, :2] + 1)
     for box, label, ignored in zip(boxes, objects.labels, objects.ignored, strict=True):
         flags = {"name": classes[label], "truncated": 0, "difficult": int(ignored)}
         corners = dict(zip(("xmin", "ymin", "xmax", "ymax"), box, strict=True))

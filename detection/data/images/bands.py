@@ -44,7 +44,8 @@ def to_rgb(raster: Raster, pixel_range: Extent | None) -> NDArray[np.uint8]:
         with np.errstate(over="ignore", invalid="ignore"):
             for band in range(raster.shape[2]):  # one at a time, to bound the memory
                 scaled = (raster[..., band].astype(exact) - low) * (255 / (high - low))
-                levels[..., band] = np.rint(np.fmin(np.fmax(scaled, 0), 255))
+                scaled = np.fmax(scaled, 0)  # which also blackens NaN
+                levels[..., band] = scaled.clip(max=255).round()
         raster = levels
     return np.ascontiguousarray(raster if raster.shape[2] == 3 else raster.repeat(3, axis=2))
 
