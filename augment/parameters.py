@@ -8,7 +8,6 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from detaug.augment.errors import InputError, suggest
 
 T = TypeVar("T")
-Model = TypeVar("Model", bound=BaseModel)
 
 STRICT = ConfigDict(extra="forbid", allow_inf_nan=False, frozen=True, protected_namespaces=())
 
@@ -37,7 +36,7 @@ Level = Annotated[int, Field(ge=0, le=255)]
 Rgb = tuple[Level, Level, Level]
 
 
-def validated(
+def validated[Model: BaseModel](
     model: type[Model], values: Mapping[Any, Any], where: str, also: Iterable[str] = ()
 ) -> Model:
     """Check `values` against a model. `also` lists keys that the caller has taken out."""

@@ -13,11 +13,9 @@ from functools import cache
 from importlib import import_module
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from detaug.augment.errors import InputError, existing, suggest
-
-T = TypeVar("T")
 
 ENTRY_POINT_GROUP = "detaug.ops"
 
@@ -25,7 +23,7 @@ registries: list["Registry[Any]"] = []
 plugin_files: dict[str, Path] = {}  # by module name
 
 
-class Registry(Generic[T]):
+class Registry[T]:
     """Things by name: those of the modules in our own `package`, and users'."""
 
     def __init__(self, kind: str, package: str) -> None:

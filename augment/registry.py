@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar, get_type_hints
+from typing import Any, get_type_hints
 
 from pydantic import BaseModel, create_model
 
@@ -13,7 +13,6 @@ from detaug.augment.parameters import STRICT
 from detaug.augment.plugins import Registry
 from detaug.augment.steps import Step
 
-Function = TypeVar("Function", bound=Callable[..., Step | Sequence[Step] | None])
 Arguments = Mapping[str, Any]
 
 GROUPS = ("one_of", "some_of", "sequence")
@@ -82,7 +81,7 @@ class Op:
         return int(value) if self.whole else value
 
 
-def op(
+def op[Function: Callable[..., Step | Sequence[Step] | None]](
     *,
     probability: float = 1.0,
     magnitude: tuple[float, float] | None = None,

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -68,10 +68,7 @@ class Detector(nn.Module, ABC):
         return [{"params": own, "factor": f, "weight_decay": d} for (f, d), own in kinds.items()]
 
 
-Kind = TypeVar("Kind", bound=type[Detector])
-
-
-def detector(name: str) -> Callable[[Kind], Kind]:
+def detector[Kind: type[Detector]](name: str) -> Callable[[Kind], Kind]:
     """Register a subclass of `Detector`, so that `model.arch` can name it."""
 
     def register(kind: Kind) -> Kind:

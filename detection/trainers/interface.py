@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 from detaug.augment.plugins import LoadedPlugins, Registry
 from detaug.detection.config import Config
@@ -64,11 +64,10 @@ class Trainer(Protocol):
         """Detect down to a low score in the images that `read` gives, which may be shrunk."""
 
 
-Kind = TypeVar("Kind", bound=Callable[[str], Trainer])
 TRAINERS: Registry[Callable[[str], Trainer]] = Registry("trainer", "detaug.detection.trainers")
 
 
-def trainer(name: str) -> Callable[[Kind], Kind]:
+def trainer[Kind: Callable[[str], Trainer]](name: str) -> Callable[[Kind], Kind]:
     """Register a class, so that `--trainer` can name it."""
 
     def register(kind: Kind) -> Kind:

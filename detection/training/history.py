@@ -4,7 +4,6 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -20,8 +19,6 @@ from detaug.detection.training.state import StepResult
 _CURVE_POINTS = 100
 _PICTURES = 4
 _UNTIMED_STEPS = 5  # they pay for allocation, kernel selection and starting the workers
-
-T = TypeVar("T")
 
 
 @dataclass
@@ -52,7 +49,7 @@ class TrainingLog:
         self._since = time.perf_counter()
         self.board = EventFile(folder, step + 1) if folder else None
 
-    def timed(self, batches: Iterable[T]) -> Iterator[T]:
+    def timed[T](self, batches: Iterable[T]) -> Iterator[T]:
         """Pass batches on, adding up the time spent waiting for them."""
         asked = time.perf_counter()
         for batch in batches:

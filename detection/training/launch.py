@@ -10,7 +10,6 @@ import traceback
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
 
 import psutil
 import torch
@@ -24,10 +23,8 @@ from detaug.detection.machine import usable_cores
 from detaug.detection.processes import ChildSetup
 from detaug.detection.terminal import quietly
 
-T = TypeVar("T")
 
-
-def launch(count: int, work: Callable[[], T]) -> T:
+def launch[T](count: int, work: Callable[[], T]) -> T:
     """Return the leader's result. If a rank fails, all end, and its own error is raised here."""
     setup = ChildSetup(max(1, min(torch.get_num_threads(), usable_cores()) // count))
     numbers = [s for s in signal.Signals if s.name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT")]
@@ -51,7 +48,9 @@ def launch(count: int, work: Callable[[], T]) -> T:
                     signal.signal(number, handler)
 
 
-def _rank(setup: ChildSetup, work: Callable[[], T], scratch: Path, sink: progress.Sink | None) -> T:
+def _rank[T](
+    setup: ChildSetup, work: Callable[[], T], scratch: Path, sink: progress.Sink | None
+) -> T:
     rank = int(os.environ["RANK"])
     (scratch / f"{os.getpid()}.pid").touch()
     progress.sink = None if rank else sink

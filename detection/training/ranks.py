@@ -5,14 +5,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import torch
 from torch import Tensor, distributed
 
 from detaug.augment.errors import InputError
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -54,19 +52,19 @@ class Ranks:
             distributed.all_reduce(values)
         return values / self.count
 
-    def gather(self, value: T) -> list[T]:
+    def gather[T](self, value: T) -> list[T]:
         values = [value] * self.count
         if self.count > 1:
             distributed.all_gather_object(values, value)
         return values
 
-    def divide(self, work: Callable[[list[str]], list[T]], items: list[str]) -> list[T]:
+    def divide[T](self, work: Callable[[list[str]], list[T]], items: list[str]) -> list[T]:
         """`work(items)`, shared among the ranks of this machine. Others have their own files."""
         first, count = self.rank - self.local_rank, self.local_count
         parts = self.gather(work(items[self.local_rank :: count]))[first : first + count]
         return [parts[at % count][at // count] for at in range(len(items))]
 
-    def from_leader(self, work: Callable[[], T]) -> T:
+    def from_leader[T](self, work: Callable[[], T]) -> T:
         """Run `work` on the leader, and give every rank its result or its error."""
         if self.count == 1:
             return work()

@@ -7,14 +7,13 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from detaug.detection.data.checks.findings import FileError
 from detaug.detection.data.contents import content_hash
 from detaug.detection.data.images.bands import ORDINARY, Decoding
 from detaug.detection.data.images.decode import Header, probe
 
-T = TypeVar("T")
 Probed = list[Header | FileError]
 Divide = Callable[[Callable[[list[str]], Probed], list[str]], Probed]
 
@@ -43,7 +42,7 @@ class Probes:
             self._known.update(zip(new, _divide.get()(self._look_at, new), strict=True))
         return [self._known[path] for path in paths]
 
-    def once(self, question: Hashable, work: Callable[[], T]) -> T:
+    def once[T](self, question: Hashable, work: Callable[[], T]) -> T:
         """Remember something that follows from the images, such as whether two are the same."""
         if question not in self._answers:
             self._answers[question] = work()

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -21,7 +21,6 @@ from detaug.detection.data.formats.turned import enclosing, from_five_numbers
 from detaug.detection.data.names import role
 
 Id = int | float | str
-T = TypeVar("T")
 
 _NO_BOX = (np.nan,) * 4
 _NOT_A_NUMBER = re.compile(rb'("(?:[^"\\]++|\\.)*+")|NaN|-?Infinity')  # or a whole string
@@ -110,7 +109,7 @@ def parse(text: bytes | memoryview, shape: Any) -> Any:
     return msgspec.json.decode(quoted, type=shape, strict=False)
 
 
-def decode(path: Path, shape: type[T]) -> T:
+def decode[T](path: Path, shape: type[T]) -> T:
     try:
         document: T = parse(_text(path), shape)
         return document
