@@ -18,6 +18,7 @@ demo: install
 	$(BIN)/detaug train demo
 
 test: lint types imports
+	$(BIN)/python -m compileall -q $(FOLDERS)
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
 
 lint: install

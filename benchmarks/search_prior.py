@@ -15,7 +15,7 @@ from statistics import fmean, median
 import numpy as np
 import yaml
 
-from benchmarks.policy_table import SETS, open_set, point_of
+from benchmarks.policy_table import SETS, TRAINED, open_set, point_of
 from benchmarks.table_results import TABLE, mean_ap, read_runs
 from detaug.augment.search_space import summary
 from detaug.detection.config import load_config
@@ -33,23 +33,31 @@ TRIALS, FOLDS, IMAGES, DRAWS = 15, 2, 16, 20
 def summarised(root):
     policies = yaml.safe_load((TABLE / "plan.yaml").read_text())["policies"]
     named = {name: point_of(words) for name, words in policies.items() if isinstance(words, list)}
+    named, series = {"baseline": {}} | named, defaultdict(lambda: defaultdict(list))
+    for run in (run for run in read_runs() if run["policy"] in named):
+        score = [run["policy"], round(float(run["map"]), 4)]
+        series[run["data"]][int(run["steps"]), run["trial"] == "True"].append(score)
     config, sets = load_config(TABLE / "recipe.yaml"), {}
     for name in SETS:
         data = open_set(root, name)
-        traits = Traits.of(data, config.data)._asdict()
-        sets[name] = {"classes": data.train.classes, "traits": traits, "runs": [], "trials": []}
-    named = {"baseline": {}} | named
-    for run in read_runs():
-        if run["policy"] in named and int(run["steps"]) == config.train.max_steps:
-            kind = "trials" if run["trial"] == "True" else "runs"
-            sets[run["data"]][kind].append([run["policy"], round(float(run["map"]), 4)])
+        sets[name] = {"classes": data.train.classes, "traits": Traits.of(data, config)._asdict()}
+        sets[name]["series"] = [
+            {"epochs": steps * config.train.batch_size / TRAINED, "trials": trials, "runs": runs}
+            for (steps, trials), runs in series[name].items()
+        ]
     return {"points": named, "sets": sets}
+
+
+def main_runs(entry, trials):
+    """Those at the recipe's own length."""
+    wanted = entry["traits"]["epochs"], trials
+    return next((s["runs"] for s in entry["series"] if (s["epochs"], s["trials"]) == wanted), [])
 
 
 def choices(name, table, rng):
     """Each way's mean true gain on one set, and the policy that the prior alone would make."""
     entry, maps = table["sets"][name], defaultdict(list)
-    for policy, score in entry["runs"]:
+    for policy, score in main_runs(entry, trials=False):
         maps[policy].append(score)
     baseline = fmean(maps.pop("baseline"))
     gains = {policy: fmean(scores) - baseline for policy, scores in maps.items()}
@@ -65,8 +73,11 @@ def choices(name, table, rng):
         "judgement": [by_regression({}, Auto(0, TRIALS))],
         "prior": [by_regression({})],
     }
-    files = {p: next(TABLE.glob(f"images/{name}.{p}.*.trial.npz")) for p, _ in entry["trials"]}
-    trials = {policy: dict(np.load(file)) for policy, file in files.items()}
+    steps = load_config(TABLE / "recipe.yaml").train.max_steps
+    trials = {
+        policy: dict(np.load(TABLE / f"images/{name}.{policy}.{steps}.0.trial.npz"))
+        for policy, _ in main_runs(entry, trials=True)
+    }
     for _ in range(DRAWS if len(trials) > FOLDS else 0):
         count = len(trials["baseline"]["objects"])
         folds = [np.isin(range(count), own) for own in rng.choice(count, (FOLDS, IMAGES), False)]
@@ -85,7 +96,7 @@ def main():
     parser.add_argument("data", type=Path)
     table, ways = summarised(parser.parse_args().data.resolve()), defaultdict(dict)
     prior.TABLE.write_text(json.dumps(table, separators=",:") + "\n")
-    for name in (name for name, entry in table["sets"].items() if len(entry["runs"]) > 3):
+    for name in (name for name, entry in table["sets"].items() if len(main_runs(entry, False)) > 3):
         gains, point = choices(name, table, np.random.default_rng(0))
         print(f"{name}: {summary(point)}")
         for way, gain in gains.items():

@@ -70,6 +70,7 @@ def test_a_videos_pre_labels_come_with_their_frames(detaug, trained, tmp_path):
     assert (len(split), len(split.boxes), split.image(3).shape) == (4, 12, (64, 96, 3))
 
 
+@pytest.mark.slow
 def test_a_longer_video_takes_no_more_memory(detaug, trained, tmp_path):
     peaks = []
     for frames in (150, 450):

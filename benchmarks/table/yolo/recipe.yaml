@@ -12,7 +12,7 @@ data:
   image_size: 256
   window: auto
 train:
-  max_steps: 2000
+  max_steps: 800
   batch_size: 8
   optimizer: adamw
   lr: 0.002

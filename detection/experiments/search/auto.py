@@ -18,8 +18,11 @@ from detaug.detection.experiments.search.method import History, most_helpful_fir
 from detaug.detection.experiments.search.prior import KnownSet, prior
 from detaug.detection.experiments.search.traits import Traits
 
-_WORLDS, _NEIGHBOURS, _CHANGES = 64, 8, 2  # of each contender; switches changed in a neighbour
+_WORLDS, _NEIGHBOURS = 64, 8  # of each contender
+_LEFT_OUT, _ADDED = 0.3, 0.1  # the chances that a neighbour changes a switch
+_SURPRISE = 1.5  # in units: any switch may be wrong for this data, however sure the prior is
 _ROUNDS, _SMALLEST_ROUND = 4, 4
+_MOST_SWITCHES = 11  # the table has no more at once, and effects do not add up for ever
 _RARELY = 0.05  # a switch in a smaller share of the contenders is dropped
 _WORTH_IT = 0.1  # in units: what a switch must add, since each slows the loading
 _NEVER_ALONE = ("ellipse_boxes", "off_late", "paste_many", "paste_varied")
@@ -99,7 +102,7 @@ class Auto:
         tried = Design.of(self.switches, [history[number].point for number in known])
         folds = np.array(list(known), int) % self.folds
         scores = tamed(np.array(list(known.values())), folds)
-        return self.prior.given(tried.rewards(folds.tolist()), scores) if known else self.prior
+        return self.prior.given_any_size(tried.rewards(folds.tolist()), scores, len(self.switches))
 
     def _names(self) -> list[str]:
         return [name for name, offered in zip(self.switches, self.offered, strict=True) if offered]
@@ -112,9 +115,12 @@ class Auto:
         contenders = self._best(doubt.draws(_WORLDS, rng))
         alive = contenders.on.mean(0) >= _RARELY
         on = contenders.on.repeat(_NEIGHBOURS, 0)
-        on = (on ^ (rng.random(on.shape) < _CHANGES / max(1, alive.sum()))) & alive
+        on = (on ^ (rng.random(on.shape) < np.where(on, _LEFT_OUT, _ADDED))) & alive
+        on = on[on.sum(1) <= _MOST_SWITCHES]
         candidates = Design(self.switches, on, rng.choice(STRENGTHS, len(on)))
-        spread, points = np.cov(contenders.gains().T), []
+        spread, points = np.cov(contenders.gains().T) + np.cov(candidates.gains().T), []
+        surprises = _SURPRISE**2 * (np.arange(len(spread)) < len(self.switches)) * (not earlier)
+        doubt = replace(doubt, covariance=doubt.covariance + np.diag(surprises))
         for number in range(first, first + self.round):
             x = candidates.rewards(number % self.folds)
             lever = doubt.covariance @ x.T
@@ -135,6 +141,7 @@ class Auto:
             nearby = Design(self.switches, options.reshape(-1, width), strength.repeat(width + 1))
             x = nearby.gains().reshape(count, width + 1, -1)
             gains = np.einsum("nmf,nf->nm", x, coefficients) - _WORTH_IT * options.sum(2)
+            gains[options.sum(2) > _MOST_SWITCHES] = -np.inf
             if not (move := gains.argmax(1)).any():
                 break
             on ^= moves[move]

@@ -76,5 +76,5 @@ class Design:
     def rewards(self, folds: Sequence[int] | int) -> Array:
         """The rows for trials' rewards."""
         amounts = self.amounts()
-        levels = np.eye(MOST_FOLDS)[np.broadcast_to(folds, len(amounts))]
+        levels = np.eye(MOST_FOLDS)[np.full(len(amounts), folds, int)]
         return np.hstack([amounts, amounts, levels])

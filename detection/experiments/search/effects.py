@@ -15,6 +15,7 @@ from detaug.detection.experiments.search.design import Array
 _NOISES = np.geomspace(0.25, 8, 11)
 _NOISE_LOG_SPREAD = 0.7
 _OUTLIER_DEVIATIONS = 4
+_MOST_DECISIVE, _DECISIVE_SIZE, _ODDS_AGAINST_DECISIVE = 3, 15, 20  # switches; units; for each
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +24,7 @@ class Effects:
     covariance: Array
     noise: float = 1.5  # of one score, in units
     unit: float = 0.01  # in mAP
+    evidence: float = 0.0  # the log-likelihood of the scores that it was last given
 
     def given(self, x: Array, scores: Array) -> Self:
         """The belief after seeing the `scores` of the rows `x`, which are centred on zero."""
@@ -30,7 +32,7 @@ class Effects:
             return self
         # In this basis the scores are independent, whatever the noise and the unit.
         basis, singular, _ = np.linalg.svd(x @ self._root(), full_matrices=False)
-        units = scores.std() * np.geomspace(0.03, 3, 31)
+        units = scores.std() * np.geomspace(0.01, 3, 38)
         misses = scores / units[:, None] - x @ self.mean  # (units, n)
         surprise = misses @ basis
         noises = _NOISES[:, None]
@@ -47,7 +49,25 @@ class Effects:
             self.covariance - lever / total[noise, 0] @ lever.T,
             float(_NOISES[noise]),
             float(units[unit]),
+            float(evidence[noise, unit]),
         )
+
+    def given_any_size(self, x: Array, scores: Array, switches: int) -> Self:
+        """The same, if any of the first coefficients may be far larger than the rest.
+
+        A flip that swaps two classes can cost ten usual effects, which would be blamed on others.
+        """
+        before, best = self, self.given(x, scores)
+        for _ in range(_MOST_DECISIVE):
+            tried = np.eye(len(self.mean))[:switches][x[:, :switches].any(0)]
+            wider = (before.covariance + np.diag(own * _DECISIVE_SIZE**2) for own in tried)
+            beliefs = [replace(before, covariance=covariance) for covariance in wider]
+            fits = [(belief.given(x, scores), belief) for belief in beliefs]
+            fit, belief = max(fits, key=lambda pair: pair[0].evidence, default=(best, before))
+            if fit.evidence - best.evidence < np.log(_ODDS_AGAINST_DECISIVE):
+                break
+            before, best = belief, fit
+        return best
 
     def expecting(self, row: Array) -> Self:
         """The doubt that will be left after one more score, whatever it is."""
@@ -73,7 +93,9 @@ class Effects:
 
 
 def tamed(scores: Array, folds: NDArray[np.int64]) -> Array:
-    """Centre each fold's scores, and keep one wrecked run from deciding everything."""
+    """Centre each fold's scores, and keep one wrecked run from deciding everything. Two may."""
     centred: Array = scores - [np.median(scores[folds == fold]) for fold in folds]
     deviation = 1.48 * np.median(np.abs(centred)) if len(scores) else 0
-    return centred.clip(-_OUTLIER_DEVIATIONS * deviation) if deviation else centred
+    if not deviation:
+        return centred
+    return centred.clip(min(-_OUTLIER_DEVIATIONS * deviation, np.sort(centred)[1]))

@@ -4,7 +4,7 @@ A set's effects are a part that all sets share, a part that follows its traits, 
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib.resources import files
 from typing import Any, NamedTuple, Self
 
@@ -13,7 +13,7 @@ from scipy.linalg import block_diag
 
 from detaug.augment.search_space import Point
 from detaug.detection.experiments.search.design import MOST_FOLDS, SHARED, Array, Design
-from detaug.detection.experiments.search.effects import Effects, tamed
+from detaug.detection.experiments.search.effects import Effects
 from detaug.detection.experiments.search.traits import Traits
 
 TABLE = files("detaug.configs") / "search_table.json"
@@ -38,6 +38,8 @@ _JUDGED = {
 # No set in the table has a fixed camera. There, an object's place and size say what it is.
 _MOVING = ("fill", "mosaic", "crop", "rotate", "shift", "scale", "turns")
 _FIXED_CAMERA = (-1.5, 1.5)
+_LOAD_FOR_LENGTH = 0.2  # four times the epochs leave time to learn harder images
+_FEWEST_RUNS = 6  # that a set's unit is estimated from
 # The shares of a coefficient's variance.
 _COMMON, _BY_TRAIT, _OWN = 0.5, 0.05, 0.35
 _TRIAL_ERROR = 0.6  # of a deviation: short trials mistake an effect by about this much
@@ -45,18 +47,30 @@ _ALL_TOGETHER = 0.4  # the deviation of a factor on all of a set's effects
 _LEVEL = 100.0
 
 
+class Series(NamedTuple):
+    """Runs of one length, or trials from one start. Each is a point with its mAP."""
+
+    runs: list[tuple[Point, float]]
+    epochs: float = Traits().epochs
+    trials: bool = False
+
+
 class KnownSet(NamedTuple):
-    """A data set of the table. Each run is a point with its mAP."""
+    """A data set of the table."""
 
     classes: list[str]
     traits: Traits
-    runs: list[tuple[Point, float]]
-    trials: list[tuple[Point, float]]
+    series: list[Series]
 
     @classmethod
     def read(cls, entry: dict[str, Any], points: dict[str, Point]) -> Self:
-        runs, trials = ([(points[n], score) for n, score in entry[k]] for k in ("runs", "trials"))
-        return cls(entry["classes"], Traits(**entry["traits"]), runs, trials)
+        series = [
+            Series(
+                [(points[name], score) for name, score in own["runs"]], own["epochs"], own["trials"]
+            )
+            for own in entry["series"]
+        ]
+        return cls(entry["classes"], Traits(**entry["traits"]), series)
 
 
 def known_sets(classes: Sequence[str] = ()) -> list[KnownSet]:
@@ -73,8 +87,12 @@ def prior(switches: Sequence[str], traits: Traits, sets: Sequence[KnownSet]) -> 
     mean = np.concatenate([means, np.zeros_like(means)])
     variance = np.concatenate([deviations, _TRIAL_ERROR * deviations]) ** 2
     covariance = np.diag(variance)
-    if seen := [part for known in sets for part in _observed(known, switches, mean, variance)]:
+    longer = np.pad(np.equal(names, "load") * _LOAD_FOR_LENGTH, (0, len(names)))
+    seen = [part for known in sets for part in _observed(known, switches, mean, variance)]
+    seen = [s._replace(scores=s.scores - s.x @ longer * s.traits.measures()[-1]) for s in seen]
+    if seen:
         mean, covariance = _learned(seen, traits, mean, variance)
+    mean = mean + longer * traits.measures()[-1]
     covariance = covariance + _ALL_TOGETHER**2 * np.outer(mean, mean)
     if traits.fixed_camera:
         moving = np.pad(np.isin(names, _MOVING), (0, len(names)))
@@ -84,9 +102,10 @@ def prior(switches: Sequence[str], traits: Traits, sets: Sequence[KnownSet]) -> 
 
 
 class _Observed(NamedTuple):
-    """One set's runs or trials, as differences from their mean, in units."""
+    """One series, as differences from its mean, in units."""
 
-    known: KnownSet
+    owner: int
+    traits: Traits
     x: Array
     scores: Array
     noise: float
@@ -94,20 +113,19 @@ class _Observed(NamedTuple):
 
 def _observed(
     known: KnownSet, switches: Sequence[str], mean: Array, variance: Array
-) -> list[_Observed]:
-    parts = []
-    for runs in (runs for runs in (known.runs, known.trials) if len(runs) > 3):
+) -> Iterator[_Observed]:
+    """A set's full runs share the unit of their largest series, and so do its trials."""
+    fits: dict[bool, Effects] = {}
+    for runs, epochs, trials in sorted(known.series, key=lambda series: -len(series.runs)):
         points, maps = zip(*runs, strict=True)
-        design, scores = (
-            Design.of(switches, points),
-            tamed(np.array(maps), np.zeros(len(maps), int)),
-        )
-        x = design.gains() if runs is known.runs else design.rewards(0)
+        design, scores = Design.of(switches, points), np.array(maps) - np.median(maps)
+        x = design.rewards(0) if trials else design.gains()
         x[:, -MOST_FOLDS] = 1
-        fit = _with_levels(mean, np.diag(variance)).given(x, scores)
-        x, scores = (values - values.mean(0) for values in (x[:, :-MOST_FOLDS], scores / fit.unit))
-        parts.append(_Observed(known, x, scores, fit.noise))
-    return parts
+        if trials not in fits and len(runs) >= _FEWEST_RUNS:
+            fits[trials] = _with_levels(mean, np.diag(variance)).given(x, scores)
+        if fit := fits.get(trials):
+            x, scores = (own - own.mean(0) for own in (x[:, :-MOST_FOLDS], scores / fit.unit))
+            yield _Observed(id(known), known.traits._replace(epochs=epochs), x, scores, fit.noise)
 
 
 def _learned(
@@ -115,8 +133,8 @@ def _learned(
 ) -> tuple[Array, Array]:
     """A Gaussian process over sets and points, conditioned on the table."""
     x, counts = np.vstack([part.x for part in seen]), [len(part.x) for part in seen]
-    measures = np.repeat([part.known.traits.measures() for part in seen], counts, axis=0)
-    owners, ours = np.repeat([id(part.known) for part in seen], counts), np.array(traits.measures())
+    measures = np.repeat([part.traits.measures() for part in seen], counts, axis=0)
+    owners, ours = np.repeat([part.owner for part in seen], counts), np.array(traits.measures())
     alike = _COMMON + _BY_TRAIT * measures @ measures.T + _OWN * (owners == owners[:, None])
     noises = np.repeat([part.noise for part in seen], counts)
     among = alike * (x * variance @ x.T) + np.diag(noises**2)

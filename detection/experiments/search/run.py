@@ -96,7 +96,7 @@ def _auto(config: Config, folds: Folds, plan: Plan, outlines: bool, format_1: bo
     try_plugins(split if uses_outlines(config) else split.with_columns(outlines=None), size)
     outlined = outlines and split.has_outlines and plugins_carry_outlines(split, size)
     without = SINCE_FORMAT_2 * format_1 + WITH_OUTLINES * (not outlined)
-    if (traits := Traits.of(folds.data(0), config.data)).fixed_camera:
+    if (traits := Traits.of(folds.data(0), config)).fixed_camera:
         log.info(
             "The images look alike, as from a fixed camera, so moving them is less likely to help."
         )

@@ -57,6 +57,7 @@ def test_two_ranks_match_one(tiny, tmp_path, same_weights, settings, launcher, f
     assert alone["map"] > 0
 
 
+@pytest.mark.slow
 def test_two_ranks_end_together_whatever_stops_them_and_resume(tiny, tmp_path, same_weights):
     settings = [*tiny, *STEADY, "train.max_steps=80", "train.save_seconds=0"]
     both, last = (

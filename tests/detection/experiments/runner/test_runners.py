@@ -118,6 +118,7 @@ def dask(tmp_path):
         yield address, [start("worker", address, *own) for _ in range(2)]
 
 
+@pytest.mark.slow
 def test_a_cluster_survives_a_killed_worker_and_client(comparison, dask, tmp_path):
     (words, serial), (address, workers), out = comparison, dask, tmp_path / "out"
     words = [*words, "--cluster", address, "--out", out]
