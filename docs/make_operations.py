@@ -16,12 +16,12 @@ INTRODUCTION = """\
 
 <!-- Written by docs/make_operations.py. Edit the code, then run that. -->
 
-Name any of these in a [policy](augmentation.md#policy-files). The 25 operations of the learned
-policies also answer to the names in the paper's code, given in brackets. `detaug policy ops` prints
-this list with your [plug-ins](plugins.md) added.
+Name any of these in a [policy](augmentation.md#policy-files). The names in brackets, from the
+paper's code, also work. `detaug policy ops` prints this list with your [plug-ins](plugins.md).
 
 Every step takes a `probability`, which is 1 unless shown. Pixel amounts are for an image whose long
-side is 640 px, and scale with it. A pair such as `[0, 12]` is a range to draw from.
+side is 640 px, and scale with it. A pair such as `[0, 12]` is a range to draw from, and `(0 to 4)`
+gives a parameter's values at `magnitude` 0 and 10.
 
 ![Each operation on a generated scene](operations.jpg)
 """
@@ -36,6 +36,8 @@ TITLES = {
     "objects": "Objects",
     "external": "Albumentations",
 }
+# The other families' docstrings only repeat their titles.
+INTRODUCED = ("in_boxes", "occlusion")
 # Stronger than the defaults, to show in a small picture.
 SHOWN = {
     "adjust_gamma": {"gamma": 2},
@@ -71,16 +73,14 @@ def page():
     lines = [INTRODUCTION]
     for family, members in groupby(built_in(), lambda op: op.family):
         ops = list(members)
-        lines += [
-            f"## {TITLES[family]}",
-            "",
-            inspect.getmodule(ops[0].function).__doc__.strip(),
-            "",
-        ]
+        lines += [f"## {TITLES[family]}", ""]
+        if family in INTRODUCED:
+            lines += [inspect.getmodule(ops[0].function).__doc__.strip(), ""]
         lines += ["| Operation | What it does | Parameters |", "|---|---|---|"]
         for op in ops:
             name = f"`{op.name}`" + (f" (`{op.alias}`)" if op.alias else "")
-            lines.append(f"| {name} | {one_line(op.function.__doc__)} | {op_parameters(op)} |")
+            parameters = op_parameters(op).replace("magnitude 0 to 10: ", "")
+            lines.append(f"| {name} | {one_line(op.function.__doc__)} | {parameters} |")
         lines.append("")
     return "\n".join(lines)
 

@@ -1,7 +1,6 @@
 """Write settings.md from the code: `python docs/make_settings.py`."""
 
 import json
-from itertools import groupby
 from pathlib import Path
 from typing import Literal, get_args, get_origin
 
@@ -22,26 +21,25 @@ unknown or repeated key is an error. A file that gives no length trains for 12 e
 """
 
 
-def row(key, field) -> str:
+def cells(field) -> str:
     default = "" if field.is_required() else f"`{json.dumps(field.default).strip(chr(34))}`"
     text = " ".join(field.description.split())
     if get_origin(field.annotation) is Literal:
         text += f" One of {', '.join(f'`{name}`' for name in get_args(field.annotation))}."
-    return f"| `{key}` | {default} | {text} |"
+    return f"{default} | {text}"
 
 
 def page() -> str:
-    def section(item):
-        return item[0].rpartition(".")[0]
-
+    sections = {}
+    for key, field in setting_fields():
+        *path, name = key.split(".")
+        title = "Each detector's own" if len(path) > 1 else path[0] if path else "General"
+        # Detectors that share a setting share its row.
+        sections.setdefault(title, {}).setdefault((name, cells(field)), []).append(f"`{key}`")
     parts = [INTRODUCTION]
-    order = list(dict.fromkeys(map(section, setting_fields())))
-    fields = sorted(setting_fields(), key=lambda item: order.index(section(item)))
-    for name, items in groupby(fields, section):
-        rows = "\n".join(row(*item) for item in items)
-        parts.append(
-            f"## {name or 'General'}\n\n| Setting | Default | Meaning |\n|---|---|---|\n{rows}\n"
-        )
+    for title, settings in sections.items():
+        rows = "\n".join(f"| {', '.join(keys)} | {rest} |" for (_, rest), keys in settings.items())
+        parts.append(f"## {title}\n\n| Setting | Default | Meaning |\n|---|---|---|\n{rows}\n")
     return "\n".join(parts)
 
 
