@@ -59,6 +59,7 @@ build/demo: | install
 gpu-bench: install
 	$(BIN)/python -m benchmarks.training --rounds 2 \
 		$(addprefix --case ,retinanet faster_rcnn mask_rcnn ssd yolo quick)
+	$(BIN)/python -m benchmarks.training --rounds 2 --case quick train.cuda_graphs=true
 	$(BIN)/python -m benchmarks.jobs
 
 docs: install

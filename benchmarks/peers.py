@@ -14,6 +14,8 @@ from torchvision.ops import FrozenBatchNorm2d, MultiScaleRoIAlign
 from detaug.detection.models.interface import Detector
 from detaug.detection.settings import ModelSettings
 
+IN_TORCHVISION = ("retinanet", "faster_rcnn", "mask_rcnn")
+
 
 class Features(nn.Module):
     """A plain timm body, with ordinary frozen BatchNorm layers, under torchvision's FPN."""

@@ -21,7 +21,7 @@ from pycocotools.cocoeval import COCOeval
 from torchvision.transforms.functional import pil_to_tensor, to_pil_image
 from torchvision.utils import draw_bounding_boxes
 
-from benchmarks.peers import torchvision_twin
+from benchmarks.peers import IN_TORCHVISION, torchvision_twin
 from detaug.detection.data.index import Split
 from detaug.detection.evaluation.matching import xywh
 from detaug.detection.evaluation.scoring import score
@@ -123,6 +123,8 @@ def main() -> None:
     options = parser.parse_args()
     clock = time.process_time if options.cpu_time else time.perf_counter
     predictor = Predictor.load(options.checkpoint)
+    if predictor.config.model.arch not in IN_TORCHVISION:
+        parser.error(f"train the checkpoint with model.arch set to one of {IN_TORCHVISION}.")
     peer = Peer(Checkpoint.load(options.checkpoint), predictor.compute.device)
     split = predictor.validation_split(options.data)
     split = split.subset(np.arange(min(len(split), options.images)))

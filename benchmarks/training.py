@@ -20,7 +20,7 @@ from torch.utils.data import DataLoader
 from torchvision.io import decode_image
 from torchvision.ops import box_convert
 
-from benchmarks.peers import torchvision_twin
+from benchmarks.peers import IN_TORCHVISION, torchvision_twin
 from detaug.augment.outlines import to_masks
 from detaug.detection.config import Config, load_config
 from detaug.detection.data.index import Split
@@ -53,7 +53,6 @@ CASES = {
     "quick_masks": ("quick", [QUICK_STAGES, "model.arch=mask_rcnn"]),
 }
 USUAL_CASES = ["retinanet", "faster_rcnn", "quick"]
-IN_TORCHVISION = ("retinanet", "faster_rcnn", "mask_rcnn")
 COMMON = [
     "model.pretrained=false",
     "model.norm=frozen",

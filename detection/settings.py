@@ -182,8 +182,8 @@ class TrainSettings(Section):
     """`auto` takes a CUDA device or Apple's GPU (`mps`) if there is one."""
     compile: bool | Literal["graphs"] = False
     """Use `torch.compile`; `graphs` adds CUDA graphs. Each batch shape compiles once."""
-    cuda_graphs: bool = True
-    """On one CUDA device, record the whole step once for each batch shape, and replay it."""
+    cuda_graphs: bool = False
+    """On one CUDA device, record the whole step for each batch shape, and replay it. Untried."""
     workers: NonNegativeInt | None = None
     """Loading processes for each device. Unset: none on a CPU, up to 12 for a GPU."""
     save_seconds: NonNegativeFloat = 60

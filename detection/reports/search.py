@@ -82,7 +82,7 @@ def _confirmed(outcome: SearchResult) -> list[str]:
         if gain.verdict == BETTER:
             claim = "is better than baseline"
         elif gain.mean <= 0:
-            claim = "is kept for its trials and its record elsewhere, but was not confirmed"
+            claim = "is kept because its trials and the prior favour it, but was not confirmed"
         sentences = [
             f"The searched policy {claim}: {figures}.",
             f"It is baseline with {summary(point)}.",

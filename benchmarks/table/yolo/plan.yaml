@@ -31,7 +31,8 @@ policies:
 
 # Each line is trained on every data set. A trial goes on from `baseline` for a quarter of `steps`.
 runs:
+  - {steps: 2000, seeds: [0], policies: [baseline, mix-16]}
   - {steps: 800, seeds: [0], policies: all}
   - {steps: 800, seeds: [0], trial: true, policies: all}
   - {steps: 800, seeds: [1], policies: [baseline]}
-  - {steps: 2000, seeds: [0], policies: [baseline, paste]}
+  - {steps: 2000, seeds: [0], policies: [paste]}

@@ -18,19 +18,20 @@ from detaug.detection.experiments.search.traits import Traits
 
 TABLE = files("detaug.configs") / "search_table.json"
 
-# Means and deviations before the table, which speaks for most of them. A plug-in has the usual.
+# Means and deviations before the table. A plug-in has the usual.
 _USUAL = (0.2, 1.2)
 _JUDGED = {
     "paste": (2.0, 2.0),
     "copy_paste": (0.5, 1.5),
     **dict.fromkeys(("paste_many", "paste_varied", "rare", "quality", "in_boxes"), (0.0, 0.8)),
-    "colour": (0.0, 0.8),
+    **dict.fromkeys(("colour", "cutout"), (0.0, 0.8)),
+    "fill": (0.8, 1.2),
     "vertical_flip": (0.0, 1.2),
     "quarter_turn": (0.0, 1.2),
     "no_jitter": (-0.5, 1.0),
     "no_flip": (-0.8, 1.5),
     "ellipse_boxes": (0.2, 0.4),
-    "off_late": (0.04, 0.1),  # times the load
+    "off_late": (0.1, 0.1),  # times the load
     "turns": (-1.0, 1.5),  # where "up" means nothing, both help
     "load": (0.0, 0.3),
     "load squared": (-0.04, 0.04),  # there is such a thing as too much

@@ -15,7 +15,8 @@ STEPS = 14
 
 
 def started(config, **changes):
-    config = config.updated({"train.device": "cuda", "train.max_steps": STEPS} | changes)
+    usual = {"train.device": "cuda", "train.max_steps": STEPS, "train.cuda_graphs": True}
+    config = config.updated(usual | changes)
     data, compute = open_data(config), choose_compute("cuda", config.train.precision)
     state = TrainState(starting_model(config, data)[1], config, STEPS, compute, Ranks())
     batches = list(run.batch_loader(config, data, compute, Ranks()).batches(0, 0, compute.device))
