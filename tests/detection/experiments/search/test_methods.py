@@ -121,11 +121,11 @@ def test_a_search_on_a_set_of_the_table_has_a_prior_that_never_saw_it():
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_auto_drops_a_harmful_family_after_one_round(seed):
+def test_auto_drops_a_harmful_family_within_two_rounds(seed):
     method = Auto(seed, 25, known=[known_set({"rotate": 0.03, "hsv": 0.02}, n) for n in range(3)])
     history = explore(method, 25, lambda point: -0.15 * ("rotate" in point), 0.01, seed)
     used = ["rotate" in trial.point for trial in history.values()]
-    assert any(used[: 1 + method.round]) and sum(used[1 + method.round :]) <= 3
+    assert any(used[: 1 + method.round]) and not any(used[1 + 2 * method.round :])
     assert "rotate" not in method.finalists(history, 1)[0]
 
 
