@@ -28,5 +28,6 @@ def images_title(split: Split) -> str:
 
 
 def schedule(config: Config, steps: int) -> str:
-    batch = counted(config.train.batch_size, "image")
-    return f"{counted(steps, 'step')} of {batch} at {config.data.image_size} px"
+    window = config.data.window if isinstance(config.data.window, int) else None
+    batch = counted(config.train.batch_size, "window" if window else "image")
+    return f"{counted(steps, 'step')} of {batch} at {window or config.data.image_size} px"
